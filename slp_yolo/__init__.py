@@ -1,0 +1,1 @@
+"""Pepper detection in the field, as an add-on to Ultralytics."""
