@@ -1,0 +1,84 @@
+"""YOLO text: a row is `class x y width height` or `class x y x y ...`, in fractions of the photo."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from slp_yolo.data import limits
+from slp_yolo.data.dataset import Box, Photo
+from slp_yolo.data.files import read_lines
+from slp_yolo.data.formats.labels import Labels, Mark, around, number
+
+CLASS_LISTS = ("classes.txt", "classes.names", "obj.names", "_darknet.labels")
+_ROW = "Write `class x_centre y_centre width height`, or the class and three or more polygon points"
+_PIXELS = 1.5  # no fraction of a photo is this large
+
+
+def read(path: Path, keypoints: int = 0) -> Labels:
+    """Read one photo's file. `keypoints` is the count of values that a pose dataset adds after each box."""
+    labels = Labels(path, in_pixels=False)
+    lines = read_lines(path, limits.TEXT_LABEL_BYTES)
+    labels.expect(len(lines))
+    for line, text in lines:
+        cells = _cells(text)
+        started = labels.marks or labels.problems
+        if not cells or (not started and _is_header(cells)):
+            _check_header(cells, labels, f"line {line}")
+            continue
+        with labels.reading(f"line {line}", _ROW):
+            kind, *values = map(number, cells[:5] if len(cells) == 5 + keypoints else cells)
+            if kind < 0 or not kind.is_integer():
+                raise ValueError(f"the class {cells[0][:40]} is not a whole number from 0")
+            box = _box(values)
+            if max(values) > _PIXELS:
+                remedy = "Divide x and width by the photo's width, and y and height by its height"
+                labels.fault(f"{max(values):g} looks like pixels, not a fraction of the photo", remedy, f"line {line}")
+            else:
+                labels.marks.append(Mark(int(kind), box, f"line {line}"))
+    return labels
+
+
+def _cells(text: str) -> list[str]:
+    """A comma separates values only at the end of one, or in a row that has no other separator."""
+    cells = re.sub(r"""[;|"]""", " ", text.partition("#")[0]).split()
+    if len(cells) == 1:
+        cells = cells[0].split(",")
+    return [bare for cell in cells if (bare := cell.strip(","))]
+
+
+def _is_header(cells: list[str]) -> bool:
+    return not any(re.fullmatch(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?", cell[:40], re.IGNORECASE) for cell in cells)
+
+
+def _check_header(cells: list[str], labels: Labels, place: str) -> None:
+    """A header that names other columns would otherwise be skipped, and its rows misread."""
+    columns = [re.sub(r"[^a-z0-9]", "", cell.lower()) for cell in cells]
+    initials = "".join(re.sub(r"^(b?box|cent(er|re)|norm(ali[sz]ed)?|c)", "", column)[:1] for column in columns)
+    corners = {"xmin", "xmax", "left", "right"} & set(columns) or ("x2" in columns and len(columns) == 5)
+    if corners or (len(columns) == 5 and set("xywh") <= set(initials) and not initials.endswith("xywh")):
+        labels.fault("the header names other columns than YOLO's", _ROW, place)
+
+
+def _box(values: list[float]) -> Box:
+    if len(values) == 4:
+        x, y, width, height = values
+        return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+    if len(values) < 6 or len(values) % 2:
+        hint = " (saved predictions end in a confidence)" if len(values) == 5 else ""
+        raise ValueError(f"the row has {len(values) + 1} values{hint}")
+    return around(values)
+
+
+def text(photo: Photo) -> str:
+    """A photo's label file, with six decimals, or more where six would move a box."""
+    return "".join(f"{kind} {_row(box)}\n" for kind, box in zip(photo.classes, photo.boxes, strict=True))
+
+
+def _row(box: np.ndarray) -> str:
+    x1, y1, x2, y2 = box.tolist()
+    for digits in (6, 10, 17):
+        cells = [f"{value:.{digits}f}" for value in ((x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1)]
+        if np.array_equal(np.float32(np.clip(_box([float(cell) for cell in cells]), 0, 1)), box):
+            break
+    return " ".join(cells)

@@ -1,0 +1,14 @@
+"""The largest input that is read. Each limit is far above real data and is checked before the work is done."""
+
+JPEG_PIXELS = 250_000_000  # phones reach 200 MP, and a JPEG decodes at an eighth of its size
+OTHER_PIXELS = 80_000_000
+LABEL_BYTES = 32 * 2**20  # LabelMe embeds the photo in its label file
+TEXT_LABEL_BYTES = 8 * 2**20
+COCO_BYTES = 2**30
+LIST_BYTES = 256 * 2**20
+YAML_BYTES = 2**18
+BOXES_PER_PHOTO = 10_000
+CLASSES = 10_000
+FOLDER_DEPTH = 32
+ARCHIVE_FILES = 2_000_000
+ARCHIVE_EXPANSION = 100  # photos barely compress; only applied past 1 GiB
