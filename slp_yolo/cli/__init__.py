@@ -2,7 +2,10 @@
 
 import typer
 
+from slp_yolo.cli import data
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.add_typer(data.app, name="data")
 
 
 @app.callback()

@@ -79,6 +79,7 @@ class Dataset:
     splits: dict[str, list[Photo]]
     notes: list[Note] = field(default_factory=list)
     mapped: bool = False  # whether a class map produced `names`
+    folders: list[Path] = field(default_factory=list)  # those that were searched for photos
 
     def split(self, name: str) -> list[Photo]:
         """The photos of a split that the caller cannot do without."""

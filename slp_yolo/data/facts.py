@@ -22,7 +22,8 @@ from slp_yolo.data.photos import decode
 THUMBNAIL = 48
 _TABLE = "photo-facts-1"
 _HEADER = struct.Struct("<3iq")
-_In, _Out = TypeVar("_In"), TypeVar("_Out")
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
 
 
 @dataclass(frozen=True)

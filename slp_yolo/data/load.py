@@ -1,7 +1,7 @@
 """Read a dataset in any supported layout and format, and report everything that is wrong with it at once."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,15 +23,21 @@ ORPHANS = "Labels without a photo are not used"
 NO_TEST = "Test photos that the YAML names are not there"
 
 
-def load_dataset(data: str | Path, splits: Sequence[str] = SPLITS) -> Dataset:
-    """The asked-for splits of a dataset YAML, folder, COCO file or archive. Logs each decision taken on the way."""
+def _log(note: Note) -> None:
+    from ultralytics.utils import LOGGER
+
+    LOGGER.warning(str(note))
+
+
+def load_dataset(data: str | Path, splits: Sequence[str] = SPLITS, report: Callable[[Note], None] = _log) -> Dataset:
+    """The asked-for splits of a dataset YAML, folder, COCO file or archive. Reports each decision taken on the way."""
     dataset, problems = read_dataset(data, splits)
     if problems:
         raise DataError(*problems)
+    if not dataset.splits:
+        dataset.split(splits[0])
     for note in dataset.notes:
-        from ultralytics.utils import LOGGER
-
-        LOGGER.warning(str(note))
+        report(note)
     return dataset
 
 
@@ -57,6 +63,7 @@ def read_dataset(data: str | Path, splits: Sequence[str] = SPLITS) -> tuple[Data
         notes[text].append(file)
 
     dataset = Dataset(layout.source, table.names, {}, mapped=bool(layout.class_map))
+    dataset.folders = [source for sources in layout.splits.values() for source in sources if source.is_dir()]
     for split, found in paired.items():
         notes[ORPHANS] += found.orphans
         notes[NO_TEST] += found.absent

@@ -27,9 +27,9 @@ def read(path: Path) -> Coco | None:
     document = read_json(path, limits.COCO_BYTES)
     if not isinstance(document, dict) or not {"images", "categories"} <= document.keys():
         return None
-    for key in ("images", "categories", "annotations"):
-        if not isinstance(document.get(key), list):
-            raise DataError(Problem(path, f"it has no `{key}` list", "Export the labels again as COCO"))
+    for part in ("images", "categories", "annotations"):
+        if not isinstance(document.get(part), list):
+            raise DataError(Problem(path, f"it has no `{part}` list", "Export the labels again as COCO"))
     whole = Labels(path, in_pixels=True)
     names: dict[int | str, str] = {}
     for index, category in enumerate(document["categories"], 1):

@@ -57,5 +57,11 @@ def text(photo: Photo, names: list[str]) -> str:
         points = [corners[:2], corners[2:]]
         shapes.append({"label": names[kind], "points": points, "shape_type": "rectangle", "flags": flags})
     size = {"imageWidth": photo.width, "imageHeight": photo.height}
-    document = {"version": "5.0.0", "flags": {}, "shapes": shapes, "imagePath": photo.path.name, "imageData": None}
+    document: dict[str, Any] = {
+        "version": "5.0.0",
+        "flags": {},
+        "shapes": shapes,
+        "imagePath": photo.path.name,
+        "imageData": None,
+    }
     return json.dumps(document | size, ensure_ascii=False, indent=1)

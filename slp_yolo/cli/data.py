@@ -1,0 +1,131 @@
+"""`slp-yolo data ...`: check, convert, split and augment datasets."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import Enum
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from slp_yolo.data.dataset import Dataset
+
+app = typer.Typer(no_args_is_help=True, help="Check, convert, split and augment datasets. The source is never changed.")
+
+
+class Format(str, Enum):
+    """The label formats that can be written."""
+
+    yolo = "yolo"
+    voc = "voc"
+    coco = "coco"
+    labelme = "labelme"
+
+
+Data = Annotated[str, typer.Argument(help="A dataset YAML, folder, COCO file or archive, or a shipped name.")]
+Out = Annotated[Path, typer.Argument(help="A new or empty folder.")]
+To = Annotated[Format, typer.Option(help="The label format to write.")]
+Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
+
+
+def _say(text: object, err: bool = False) -> None:
+    typer.echo(str(text).encode(errors="backslashreplace").decode(), err=err)  # file names need not be text
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    from slp_yolo.data.dataset import DataError
+
+    try:
+        yield
+    except (DataError, OSError) as error:
+        _say(f"Error: {error}", err=True)
+        raise typer.Exit(1) from None
+
+
+def _read(data: str) -> "Dataset":
+    from slp_yolo.data.load import load_dataset
+
+    return load_dataset(data, report=lambda note: _say(note, err=True))
+
+
+def _done(dataset: "Dataset", out: Path, to: Format) -> None:
+    from slp_yolo.data.check import count_text
+    from slp_yolo.data.load import load_dataset
+    from slp_yolo.data.write import left_behind
+
+    for line in left_behind(dataset, to.value):
+        _say(line, err=True)
+    # Read back, so that the counts are those of the files and not of our intent.
+    _say(f"{count_text(load_dataset(out, report=lambda _note: None))}\n\nWrote {out / 'data.yaml'}")
+
+
+@app.command()
+def check(
+    data: Data,
+    out: Annotated[Path | None, typer.Option(help="A new folder for the report.", show_default="runs/check")] = None,
+) -> None:
+    """Report problems, leaks and statistics. Exits with 1 on a problem or a leak."""
+    from slp_yolo.data.check import check_dataset, summary
+    from slp_yolo.data.report import write_report
+
+    with _plain_errors():
+        findings = check_dataset(data)
+        _say(summary(findings))
+        numbered = (Path("runs", f"check-{number}" if number > 1 else "check") for number in count(1))
+        page = write_report(findings, out or next(folder for folder in numbered if not folder.exists()))
+        _say(f"\nReport: {page} and {page.with_suffix('.json').name}")
+    raise typer.Exit(0 if findings.ok else 1)
+
+
+@app.command()
+def convert(data: Data, out: Out, to: To = Format.yolo) -> None:
+    """Copy a dataset with its labels in another format."""
+    from slp_yolo.data.write import write_dataset
+
+    with _plain_errors():
+        dataset = _read(data)
+        write_dataset(dataset, out, to.value)
+        _done(dataset, out, to)
+
+
+@app.command()
+def split(
+    data: Data,
+    out: Out,
+    ratios: Annotated[str, typer.Option(help="train:val:test, or train:val.")] = "7:2:1",
+    burst: Annotated[float, typer.Option(min=0, help="Photos this many seconds apart stay together; 0 for off.")] = 10,
+    seed: Seed = 0,
+    to: To = Format.yolo,
+) -> None:
+    """Copy a dataset into new splits, balanced by class, with the copies and bursts of a scene kept together."""
+    from slp_yolo.data.split import split_dataset
+    from slp_yolo.data.write import write_dataset
+
+    try:
+        shares = [float(part) for part in ratios.split(":")]
+    except ValueError:
+        raise typer.BadParameter("write numbers with colons between, such as 7:2:1", param_hint="--ratios") from None
+    with _plain_errors():
+        dataset = split_dataset(_read(data), shares, seed, burst)
+        write_dataset(dataset, out, to.value)
+        _done(dataset, out, to)
+
+
+@app.command()
+def augment(
+    data: Data,
+    out: Out,
+    copies: Annotated[int, typer.Option(min=1, max=100, help="Altered copies of each training photo.")] = 5,
+    seed: Seed = 0,
+    to: To = Format.yolo,
+) -> None:
+    """Copy a dataset, adding flipped, cropped, recoloured, noisy, blurred and sharpened copies of its train photos."""
+    from slp_yolo.data.offline import augment_dataset
+
+    with _plain_errors():
+        dataset = _read(data)
+        augment_dataset(dataset, out, copies, seed, to.value)
+        _done(dataset, out, to)
