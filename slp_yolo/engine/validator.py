@@ -1,0 +1,165 @@
+"""Validation through our reader, with Ultralytics' matching, metrics and plots."""
+
+import json
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from ultralytics.models.yolo.detect import DetectionValidator
+from ultralytics.nn.autobackend import AutoBackend
+from ultralytics.utils import LOGGER, TQDM, callbacks
+from ultralytics.utils.checks import check_imgsz
+from ultralytics.utils.nms import non_max_suppression
+from ultralytics.utils.ops import Profile, xywh2xyxy
+from ultralytics.utils.torch_utils import attempt_compile, select_device
+
+from slp_yolo.data.batches import ValBatches, select
+from slp_yolo.data.classes import match_classes
+from slp_yolo.data.dataset import Dataset
+from slp_yolo.data.load import load_dataset
+from slp_yolo.data.store import PhotoStore
+from slp_yolo.engine.cpu import using_threads
+from slp_yolo.engine.threshold import OperatingPoint, best_f05
+from slp_yolo.targets import Targets
+
+
+def describe(dataset: Dataset, single_cls: bool) -> dict[str, Any]:
+    """A dataset as the dictionary that stock code and callbacks read."""
+    names = {0: "item"} if single_cls else dict(enumerate(dataset.names))
+    splits = {split: str(photos[0].path.parent) for split, photos in dataset.splits.items() if photos}
+    return {"names": names, "nc": len(names), "channels": 3, "path": dataset.source.parent, **splits}
+
+
+class Validator(DetectionValidator):
+    """Scores a checkpoint or an export when called with `model`, and the weight average when called by a trainer."""
+
+    dataloader: Any
+    operating_point: OperatingPoint | None = None
+
+    def __call__(self, trainer: Any = None, model: Any = None) -> dict[str, Any]:
+        self.training = trainer is not None
+        if self.training:
+            return self._during_training(trainer)
+        backend = self._open(model)
+        with using_threads(getattr(self.args, "threads", None)):
+            stats = self._run(backend, lambda batch: backend(batch["img"], augment=self.args.augment))
+        LOGGER.info("Speed per image: " + ", ".join(f"{self.speed[k]:.1f}ms {k}" for k in self.speed if k != "loss"))
+        if self.args.save_json and self.jdict:
+            (self.save_dir / "predictions.json").write_text(json.dumps(self.jdict), encoding="utf-8")
+            stats = self.eval_json(stats)
+        if self.args.plots or self.args.save_json:
+            LOGGER.info(f"Results saved to {self.save_dir}")
+        return stats
+
+    def _open(self, model: Any) -> Any:
+        """Load the model, and the data unless a trainer has provided it."""
+        args = self.args
+        callbacks.add_integration_callbacks(self)
+        backend = AutoBackend(
+            deepcopy(model) or args.model,
+            device=self.device or select_device(args.device),
+            dnn=args.dnn,
+            fp16=args.quantize == 16,
+            channels_last=args.channels_last,
+            end2end=args.nms is False,
+        ).eval()
+        self.device, self.stride, args.quantize = backend.device, backend.stride, 16 if backend.fp16 else None
+        if args.augment and not backend.base_model:
+            raise ValueError(f"augment=True needs a PyTorch checkpoint, not a {backend.format} export.")
+        if self.dataloader is None:
+            self.dataloader = self._load(backend)
+        return attempt_compile(backend, self.device, mode=args.compile)
+
+    def _load(self, backend: Any) -> ValBatches:
+        args, split = self.args, self.args.split or "val"
+        shape = check_imgsz(args.imgsz, stride=backend.stride, min_dim=2)
+        if backend.format != "pt" and not backend.dynamic:
+            shape, args.rect = getattr(backend, "imgsz", shape), False
+            args.batch = args.batch if backend.format == "torchscript" else backend.batch
+        dataset, names = load_dataset(args.data, [split]), list(backend.names.values())
+        args.single_cls = args.single_cls or names == ["item"]  # what training with single_cls names its class
+        if not args.single_cls and names != [str(i) for i in range(len(dataset.names))]:  # an untrained model's names
+            dataset = match_classes(dataset, names)
+        self.data = describe(dataset, args.single_cls)
+        store = PhotoStore(select(dataset.split(split), args, split), max(shape), args.cache, args.workers)
+        return ValBatches(store, int(args.batch), tuple(shape), backend.stride if args.rect else None)
+
+    def _during_training(self, trainer: Any) -> dict[str, Any]:
+        model, objective = trainer.ema.ema, trainer.step.objective
+        self.device, self.data, self.args.quantize, self.args.plots = trainer.device, trainer.data, None, False
+        model.end2end = self.args.nms is False
+        head, totals = model.model[-1], []
+
+        def predict(batch: dict[str, Any]) -> Tensor:
+            images, reduced = batch["img"], objective.precision != torch.float32
+            head.training = True  # only the head's own flag: it then leaves decoding to us, which needs float32
+            with torch.autocast(self.device.type, objective.precision if reduced else None, reduced):
+                raw = model(images)
+            head.training = False
+            boxes = xywh2xyxy(batch["bboxes"])
+            boxes[:, 0::2] *= images.shape[3]
+            boxes[:, 1::2] *= images.shape[2]
+            targets = Targets.padded(batch["batch_idx"][None], boxes[None], batch["cls"].T)
+            totals.append(objective.detection_losses(raw, targets, images.shape[2:]))
+            used = raw["one2one" if head.end2end else "one2many"] if objective.dual else raw
+            feats = [level[:, :0].float() for level in used["feats"]]  # only their sizes and type are read
+            decoded = head._inference(
+                {"boxes": used["boxes"].float(), "scores": used["scores"].float(), "feats": feats}
+            )
+            return head.postprocess(decoded.mT) if head.end2end else decoded
+
+        stats = self._run(model, predict)
+        losses = {f"val/{name}": torch.stack([part[name] for part in totals]).mean() for name in totals[0]}
+        return {name: round(float(value), 5) for name, value in (stats | losses).items()}
+
+    @torch.inference_mode()
+    def _run(self, model: Any, predict: Any) -> dict[str, Any]:
+        self.run_callbacks("on_val_start")
+        self.init_metrics(model)
+        timers = {name: Profile(device=self.device) for name in self.speed}
+        for index, batch in enumerate(TQDM(self.dataloader, self.get_desc(), len(self.dataloader))):
+            self.batch_i = index
+            self.run_callbacks("on_val_batch_start")
+            with timers["preprocess"]:
+                batch = self.preprocess(batch)
+            with timers["inference"]:
+                raw = predict(batch)
+            with timers["postprocess"]:
+                found = self.postprocess(raw)
+            # Matching is many small steps with a result each, which a GPU would make the host wait for one by one.
+            batch |= {key: batch[key].cpu() for key in ("bboxes", "cls", "batch_idx")}
+            device, self.device = self.device, torch.device("cpu")
+            self.update_metrics(found, batch)
+            self.device = device
+            if self.args.plots and index < 3:
+                self.plot_val_samples(batch, index)
+                self.plot_predictions(batch, found, index)
+            self.run_callbacks("on_val_batch_end")
+        stats = self.get_stats()
+        self.speed: dict[str, float] = {name: 1000 * timer.t / self.seen for name, timer in timers.items()}
+        self.finalize_metrics()
+        self.print_results()
+        self.run_callbacks("on_val_end")
+        return stats
+
+    def postprocess(self, preds: Any) -> list[dict[str, Tensor]]:
+        args = self.args
+        found = non_max_suppression(
+            preds,
+            args.conf,
+            args.iou,
+            multi_label=True,
+            agnostic=args.single_cls or args.agnostic_nms,
+            max_det=args.max_det,
+            max_time_img=1e9,  # stock gives up on the rest of a batch when the machine is busy
+            end2end=self.end2end,
+        )
+        rows = torch.cat(found).float().cpu().split([len(image) for image in found])
+        return [{"bboxes": x[:, :4], "conf": x[:, 4], "cls": x[:, 5], "extra": x[:, 6:]} for x in rows]
+
+    def get_stats(self) -> dict[str, Any]:
+        scores, correct, truth = (np.concatenate(self.metrics.stats[key]) for key in ("conf", "tp", "target_cls"))
+        self.operating_point = best_f05(scores, correct[:, 0], len(truth))
+        return super().get_stats()
