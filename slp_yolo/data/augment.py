@@ -166,7 +166,7 @@ def plan(
 
 
 def render(batch: Plan, pixels: list[Tensor], canvas: Tensor) -> Tensor:
-    """[V * B, 3, H, W] in 0..1, channels last. `pixels` are the tiles' parts; `canvas` [B, side, side, 3] is scratch."""
+    """[V * B, 3, H, W] in 0..1, channels last, from the tiles' `pixels`. `canvas` [B, side, side, 3] is scratch."""
     device, (height, width) = canvas.device, batch.shape
     for sample, window in zip(canvas, batch.windows, strict=True):
         sample[window].fill_(GREY)

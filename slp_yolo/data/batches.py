@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 
 
 def select(photos: Sequence[Photo], args: Any, split: str) -> list[Photo]:
-    """Apply `fraction`, `classes` and `single_cls`. A fraction is spread over the list, which is often sorted by scene."""
+    """Apply `fraction`, `classes` and `single_cls`. A fraction is spread out, as lists are often sorted by scene."""
     fraction = get_split_fraction(args.fraction, split)
     count = min(fraction if isinstance(fraction, int) else max(round(len(photos) * fraction), 1), len(photos))
     chosen = []

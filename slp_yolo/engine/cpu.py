@@ -36,7 +36,7 @@ def using_threads(count: int | None) -> Iterator[None]:
 
 @contextmanager
 def keeping_freed_memory() -> Iterator[None]:
-    """Have glibc reuse large blocks, instead of returning each step's activations to the kernel and faulting them in."""
+    """Have glibc reuse large blocks, instead of faulting each step's activations in from the kernel again."""
     if platform.libc_ver()[0] != "glibc":
         yield
         return

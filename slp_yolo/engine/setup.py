@@ -175,6 +175,7 @@ class TrainerSetup(DetectionTrainer):
         objective = Objective(self.model, args, precision).to(self.device, memory_format=self.layout)  # type: ignore[call-overload]
         self.loss_names = objective.names
         self.ema = ModelEMA(self.model)
+        vars(objective)["average"] = self.ema.ema  # readable by losses, but not one of the objective's modules
         if args.compile:
             mode = None if args.compile is True else args.compile
             objective.network = torch.compile(objective.network, mode=mode)
@@ -187,6 +188,6 @@ class TrainerSetup(DetectionTrainer):
         self.step = Step(objective, self.optimizer, self.ema, args, self.world_size)
         self.stopper, self.stop = EarlyStopping(args.patience), False
         LOGGER.info(
-            f"slp-yolo engine: {len(self.photos['train'])} train and {len(self.photos[args.split])} {args.split} photos "
+            f"slp-yolo: {len(self.photos['train'])} train and {len(self.photos[args.split])} {args.split} photos "
             f"at {args.imgsz} px, {str(precision).removeprefix('torch.')}. Results go to {self.save_dir}"
         )

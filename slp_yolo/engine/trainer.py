@@ -116,8 +116,8 @@ class Trainer(TrainerSetup):
                 self.stop = True
                 break
         self.lr = {f"lr/pg{i}": group["lr"] for i, group in enumerate(self.optimizer.param_groups)}
-        weights = torch.stack(torch._foreach_norm(self.step.parameters))
-        if not weights.isfinite().all():  # the same on every rank; a non-finite loss alone is a skipped step in fp16
+        weights = torch.nn.utils.get_total_norm(self.step.parameters)
+        if not weights.isfinite():  # the same on every rank; a non-finite loss alone is a skipped step in fp16
             raise FloatingPointError(
                 f"Training diverged in epoch {epoch + 1}; last.pt is from before that. Try a lower lr0, or amp=False."
             )

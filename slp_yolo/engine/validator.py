@@ -2,6 +2,8 @@
 
 import json
 from copy import deepcopy
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,6 @@ from ultralytics.models.yolo.detect import DetectionValidator
 from ultralytics.nn.autobackend import AutoBackend
 from ultralytics.utils import LOGGER, TQDM, callbacks
 from ultralytics.utils.checks import check_imgsz
-from ultralytics.utils.nms import non_max_suppression
 from ultralytics.utils.ops import Profile, xywh2xyxy
 from ultralytics.utils.torch_utils import attempt_compile, select_device
 
@@ -19,9 +20,12 @@ from slp_yolo.data.batches import ValBatches, select
 from slp_yolo.data.classes import match_classes
 from slp_yolo.data.dataset import Dataset
 from slp_yolo.data.load import load_dataset
+from slp_yolo.data.photos import read_photo
 from slp_yolo.data.store import PhotoStore
 from slp_yolo.engine.cpu import using_threads
+from slp_yolo.engine.runtime import hold_to_float32, suppress
 from slp_yolo.engine.threshold import OperatingPoint, best_f05
+from slp_yolo.engine.tiles import detect_tiled
 from slp_yolo.targets import Targets
 
 
@@ -37,14 +41,16 @@ class Validator(DetectionValidator):
 
     dataloader: Any
     operating_point: OperatingPoint | None = None
+    tile = 0
 
     def __call__(self, trainer: Any = None, model: Any = None) -> dict[str, Any]:
         self.training = trainer is not None
         if self.training:
             return self._during_training(trainer)
         backend = self._open(model)
+        self.tile = getattr(self.args, "tile", 0)
         with using_threads(getattr(self.args, "threads", None)):
-            stats = self._run(backend, lambda batch: backend(batch["img"], augment=self.args.augment))
+            stats = self._run(backend, partial(self._predict, backend))
         LOGGER.info("Speed per image: " + ", ".join(f"{self.speed[k]:.1f}ms {k}" for k in self.speed if k != "loss"))
         if self.args.save_json and self.jdict:
             (self.save_dir / "predictions.json").write_text(json.dumps(self.jdict), encoding="utf-8")
@@ -66,8 +72,9 @@ class Validator(DetectionValidator):
             end2end=args.nms is False,
         ).eval()
         self.device, self.stride, args.quantize = backend.device, backend.stride, 16 if backend.fp16 else None
-        if args.augment and not backend.base_model:
-            raise ValueError(f"augment=True needs a PyTorch checkpoint, not a {backend.format} export.")
+        hold_to_float32(backend, model or args.model)
+        if args.augment and (getattr(args, "tile", 0) or not backend.base_model):
+            raise ValueError("augment=True needs a PyTorch checkpoint, and cannot be combined with tile=.")
         if self.dataloader is None:
             self.dataloader = self._load(backend)
         return attempt_compile(backend, self.device, mode=args.compile)
@@ -85,6 +92,17 @@ class Validator(DetectionValidator):
         self.data = describe(dataset, args.single_cls)
         store = PhotoStore(select(dataset.split(split), args, split), max(shape), args.cache, args.workers)
         return ValBatches(store, int(args.batch), tuple(shape), backend.stride if args.rect else None)
+
+    def _predict(self, backend: Any, batch: dict[str, Any]) -> Any:
+        """The raw output or, with tiles, each photo's detections placed in its letterboxed picture."""
+        if not self.tile:
+            return backend(batch["img"], augment=self.args.augment)
+        nms, found = partial(suppress, args=self.args, end2end=self.end2end, scoring=True), []
+        for path, (gain, pad) in zip(batch["im_file"], batch["ratio_pad"], strict=True):
+            rows = detect_tiled(read_photo(Path(path)), self.tile, backend, self.dataloader.shape, nms, by_class=True)
+            rows[:, :4] = rows[:, :4] * torch.tensor(gain[::-1] * 2) + torch.tensor(pad * 2)
+            found.append(rows)
+        return found
 
     def _during_training(self, trainer: Any) -> dict[str, Any]:
         model, objective = trainer.ema.ema, trainer.step.objective
@@ -145,17 +163,7 @@ class Validator(DetectionValidator):
         return stats
 
     def postprocess(self, preds: Any) -> list[dict[str, Tensor]]:
-        args = self.args
-        found = non_max_suppression(
-            preds,
-            args.conf,
-            args.iou,
-            multi_label=True,
-            agnostic=args.single_cls or args.agnostic_nms,
-            max_det=args.max_det,
-            max_time_img=1e9,  # stock gives up on the rest of a batch when the machine is busy
-            end2end=self.end2end,
-        )
+        found = preds if self.tile else suppress(preds, self.args, self.end2end, scoring=True)
         rows = torch.cat(found).float().cpu().split([len(image) for image in found])
         return [{"bboxes": x[:, :4], "conf": x[:, 4], "cls": x[:, 5], "extra": x[:, 6:]} for x in rows]
 

@@ -61,8 +61,8 @@ def task_aligned(
     inside = anchors.inside(targets.boxes) & targets.valid[:, None]
     overlap = _overlaps(boxes, targets, ciou=True) * inside
     metric = logits[targets.image, targets.classes].sigmoid().sqrt() * (overlap * overlap).pow(3)
-    best, picks = torch.where(inside, metric, -1).topk(min(k, a))
-    slot, box, valid = _resolve(picks, best >= 0, torch.where(inside, overlap, -1), targets.image, len(logits))
+    best, picks = metric.topk(min(k, a))
+    slot, box, valid = _resolve(picks, best > 0, overlap, targets.image, len(logits))
     metric, overlap = (values[box, slot % a] * valid for values in (metric, overlap))
     top = _largest(metric, box, n)[box]
     if single:

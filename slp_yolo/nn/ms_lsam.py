@@ -1,6 +1,7 @@
 """MS-LSAM, SLP-Net's multi-scale strip attention (Eqs. 1-4)."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -30,9 +31,10 @@ class MSLSAM(Attention):
 
     def strips(self, summary: Tensor) -> Tensor:
         """Eq. 3, [B, 2, H, W] -> [B, K, H, W]. Each direction's strips are padded to the longest and run as one."""
+        directions: tuple[Any, Any] = (self.across, self.down)
         across, down = (
             torch.cat([F.pad(conv.weight.flatten(2), [self.reach - max(conv.padding)] * 2) for conv in strips])
-            for strips in (self.across, self.down)
+            for strips in directions
         )
         return torch.maximum(
             F.conv2d(summary, across[:, :, None], padding=(0, self.reach)),

@@ -35,7 +35,7 @@ def build_layers(
     """
     rows = config["backbone"] + config["head"]
     depth, width, widest = _scaling(config)
-    widths: dict[int, int] = {}
+    widths: dict[int, float] = {}
     stand_ins = []
     for i, (origin, n, name, args) in enumerate(deepcopy(rows)):
         first = sources(i, origin)[0]
@@ -54,7 +54,7 @@ def build_layers(
     probes = [[i, 1, "nn.BatchNorm2d", []] for i in range(len(rows))]
     parsed, _ = parse_stock({**config, "backbone": stand_ins, "head": probes}, channels, verbose=False)
     layers: list[Any] = list(parsed)[: len(rows)]
-    outputs = [probe.num_features for probe in list(parsed)[len(rows) :]] + [channels]
+    outputs: list[Any] = [probe.num_features for probe in list(parsed)[len(rows) :]] + [channels]
 
     if verbose:
         LOGGER.info(f"\n{'':>3}{'from':>20}{'n':>3}{'params':>10}  {'module':<20}arguments")
