@@ -23,14 +23,14 @@ _MERGED = (1, 0, 1)  # antraknosa is diseased, cabai_normal is healthy, lalat_bu
 _PHOTO = re.compile(r"[^/]+/data/(?:train|valid|test)/images/[^/]+\.rf\.([0-9a-f]{10})[0-9a-f]*\.jpg")
 
 
-def build(folder: Path, archive: Path | None = None, ids: Path = IDS) -> Path:
-    """Write the photos that `ids` lists, shrunk, with merged classes. Downloads the archive unless it is given."""
+def build(folder: Path, archive: Path | None = None) -> Path:
+    """Write the photos that `IDS` lists, shrunk, with merged classes. Downloads the archive unless it is given."""
 
     def fill(into: Path) -> None:
         with TemporaryDirectory(dir=into) as scratch:
             source = archive or _download(Path(scratch))
             try:
-                _convert(source, ids, into, Path(scratch))
+                _convert(source, into, Path(scratch))
             except (zipfile.BadZipFile, KeyError) as error:
                 raise DataError(Problem(source, f"the archive is incomplete ({error})", "Fetch it again")) from error
 
@@ -43,8 +43,8 @@ def _download(folder: Path) -> Path:
     return Path(safe_download(URL, file=folder / "source.zip", unzip=False))
 
 
-def _convert(archive: Path, ids: Path, into: Path, scratch: Path) -> None:
-    rows = list(csv.DictReader(ids.read_text().splitlines()))
+def _convert(archive: Path, into: Path, scratch: Path) -> None:
+    rows = list(csv.DictReader(IDS.read_text().splitlines()))
     with zipfile.ZipFile(archive) as zipped:
         members = {match[1]: name for name in zipped.namelist() if (match := _PHOTO.fullmatch(name))}
         if missing := [row["id"] for row in rows if row["id"] not in members]:

@@ -26,7 +26,7 @@ class ClassTable:
         targets: dict[str, str | None] = {name: name for name in names}
         for old, new in class_map.items():
             index = position(old, names)
-            if index is None and old.isdecimal() and int(old) < len(names):
+            if index is None and not by_name and old.isdecimal() and int(old) < len(names):
                 index = int(old)
             # Named labels may use words that only the map knows, as long as it leads them into `names` or drops them.
             if index is None and not (by_name and (new is None or new in names)):

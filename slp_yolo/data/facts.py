@@ -72,7 +72,7 @@ def _inspect(path: Path) -> bytes | Problem:
 
 
 def _taken(exif: Image.Exif) -> int:
-    with suppress(KeyError, TypeError, ValueError, OSError):
+    with suppress(KeyError, TypeError, ValueError, OSError, struct.error):
         text = exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal]
         return int(datetime.strptime(text, "%Y:%m:%d %H:%M:%S").replace(tzinfo=timezone.utc).timestamp())
     return 0

@@ -34,10 +34,10 @@ def read_text(path: Path, limit: int) -> str:
         raise DataError(Problem(path, "the text is not Unicode", "Save the file as UTF-8", f"line {line}")) from error
 
 
-def read_lines(path: Path, limit: int) -> list[tuple[int, str]]:
+def read_lines(path: Path, limit: int) -> Iterator[tuple[int, str]]:
     """The numbered lines that hold something, stripped."""
     lines = enumerate(map(str.strip, read_text(path, limit).splitlines()), 1)
-    return [(number, line) for number, line in lines if line]
+    return ((number, line) for number, line in lines if line)
 
 
 def read_json(path: Path, limit: int) -> Any:

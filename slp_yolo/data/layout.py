@@ -15,8 +15,9 @@ import yaml
 from slp_yolo.data import limits
 from slp_yolo.data.archives import ARCHIVE_SUFFIXES, unpacked
 from slp_yolo.data.dataset import SPLITS, DataError, Problem
-from slp_yolo.data.files import entries, folded, read_text, subfolders
-from slp_yolo.data.pairing import COCO_FOLDERS, FORMATS, PHOTO_FOLDERS, split_named
+from slp_yolo.data.files import entries, folded, read_text, subfolders, walk
+from slp_yolo.data.formats.labels import class_name
+from slp_yolo.data.pairing import COCO_FOLDERS, FORMATS, PHOTO_FOLDERS, is_photo, split_named
 from slp_yolo.paths import CFG, packaged
 
 _YAML = (".yaml", ".yml")
@@ -38,6 +39,7 @@ class Layout:
     format: str | None = None
     unlabelled: str | None = None
     boxes_on: str | None = None
+    unused: list[Path] = field(default_factory=list)  # photos beside the splits that were found by name
     help: str = "Correct the path in the dataset YAML"
 
 
@@ -51,7 +53,7 @@ def find_layout(data: str | Path, wanted: Sequence[str]) -> Layout:
         place = _unwrapped(place)
         place = _yaml_in(place) or place
     if place.is_dir():
-        return Layout(source, place, _discover(place, wanted))
+        return _discovered(Layout(source, place, {}), wanted)
     if place.suffix.lower() not in _YAML:
         raise DataError(Problem(place, "this is not a dataset", "Give a YAML, a folder, a COCO file or an archive"))
     return _from_yaml(source, place, wanted)
@@ -102,6 +104,16 @@ def _yaml_in(folder: Path) -> Path | None:
     return files[0] if files else None
 
 
+def _discovered(layout: Layout, wanted: Sequence[str]) -> Layout:
+    layout.splits = _discover(layout.root, wanted)
+    folders = [path for paths in layout.splits.values() for path in paths if path.is_dir() and split_named(path.name)]
+    if folders and folders[0] != layout.root:
+        beside = [folders[0].parent / entry.name for entry in entries(folders[0].parent)]
+        inside = {path: walk(path) if path.is_dir() else [path] for path in beside if path not in folders}
+        layout.unused = [path for path, files in inside.items() if any(is_photo(file.name) for file in files)]
+    return layout
+
+
 def _discover(root: Path, wanted: Sequence[str]) -> dict[str, list[Path]]:
     """The splits of a folder, from the usual layouts. A folder without splits serves as the first one asked for."""
 
@@ -117,12 +129,14 @@ def _discover(root: Path, wanted: Sequence[str]) -> dict[str, list[Path]]:
     folders = subfolders(root)
     photos = [folders[name] for name in PHOTO_FOLDERS if name in folders]
     voc_lists = files(folders["imagesets"] / "Main", ".txt") if "imagesets" in folders else []
+    lists = by_split([path for path in voc_lists + files(root, ".txt") if path.stem.isalpha()])  # not pepper_train.txt
+    if "train" not in lists and (both := [path for path in voc_lists if path.stem == "trainval"]):
+        lists = {"train": both} | lists
     coco_folders = [root, *(folders[name] for name in COCO_FOLDERS if name in folders)]
     return (
         by_split(list(folders.values()))
         or by_split([inner for folder in photos for inner in subfolders(folder).values()])
-        # Beside train.txt, VOC keeps a list for each class, such as pepper_train.txt.
-        or by_split([path for path in voc_lists + files(root, ".txt") if path.stem.isalpha()])
+        or lists
         or by_split([path for folder in coco_folders for path in files(folder, ".json")])
         or {wanted[0]: photos or [root]}
     )
@@ -144,6 +158,8 @@ def _read_yaml(path: Path) -> dict[str, Any]:
 
 def _from_yaml(source: Path, file: Path, wanted: Sequence[str]) -> Layout:
     settings = _read_yaml(file)
+    if source.is_file() and source != file:  # in an archive, these two speak of the machine that packed it
+        settings = {key: value for key, value in settings.items() if key not in ("path", "download")}
     problems: list[Problem] = []
 
     def setting(key: str, parse: Any, form: str) -> Any:
@@ -183,7 +199,8 @@ def _from_yaml(source: Path, file: Path, wanted: Sequence[str]) -> Layout:
     if listed:
         layout.splits = {split: [_resolve(layout.root, path) for path in paths] for split, paths in listed.items()}
     elif layout.root.is_dir():
-        layout.splits = _discover(_unwrapped(layout.root), wanted)
+        layout.root = _unwrapped(layout.root)
+        _discovered(layout, wanted)
     else:
         raise DataError(Problem(layout.root, "the dataset's folder does not exist", layout.help))
     return layout
@@ -201,14 +218,14 @@ def _names(value: Any) -> list[str]:
         value = [by_id[index] for index in range(len(value))]
     if not isinstance(value, list) or not 0 < len(value) <= limits.CLASSES:
         raise TypeError
-    names = [name.strip() for name in value]
+    names = [class_name(name) for name in value]
     if not all(names) or len(set(names)) < len(names):
         raise ValueError
     return names
 
 
 def _class_map(value: Any) -> dict[str, str | None]:
-    return {old.strip(): None if new in _NULL else new.strip() for old, new in value.items()}
+    return {class_name(old): None if new in _NULL else class_name(new) for old, new in value.items()}
 
 
 def _paths(value: Any) -> list[str]:

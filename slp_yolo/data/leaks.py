@@ -11,7 +11,7 @@ from slp_yolo.data.dataset import DataError, Dataset, Photo, Problem, some
 from slp_yolo.data.facts import Facts, photo_facts
 from slp_yolo.data.twins import Twin, twins_between, twins_within
 
-_TABLE = "twins-2"
+_TABLE = "twins-4"
 
 
 @dataclass(frozen=True)

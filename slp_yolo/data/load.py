@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from slp_yolo.data import limits
@@ -20,7 +19,9 @@ UNLABELLED_SHARE = 0.1  # Ultralytics advises up to this share of background pho
 BACKGROUND = "Photos without a label file are used as background"
 SKIPPED = "Photos without a label file are left out"
 ORPHANS = "Labels without a photo are not used"
-NO_TEST = "Test photos that the YAML names are not there"
+NO_TEST = "The test split is not used, because its photos or all of its labels are absent"
+NAMELESS = "There is no YAML or `classes.txt`, so the classes are called class_0, class_1 and so on"
+UNUSED = "Photos outside the train, val and test folders are not used"
 
 
 def _log(note: Note) -> None:
@@ -48,6 +49,11 @@ def read_dataset(data: str | Path, splits: Sequence[str] = SPLITS) -> tuple[Data
     layout = find_layout(data, splits)
     pairing = Pairing(layout.root, layout.format, layout.keypoints)
     paired = {split: _pair(layout, pairing, split) for split in SPLITS if split in splits and split in layout.splits}
+    notes: dict[str, list[Path]] = defaultdict(list, {UNUSED: layout.unused})
+    # Roboflow names a test folder even when the export has none, and contests withhold the test labels.
+    if "test" in paired and len(paired) > 1 and _withheld(layout, paired["test"]):
+        notes[NO_TEST] = layout.splits["test"]
+        del paired["test"]
     facts, problems = photo_facts(path for found in paired.values() for path in found.photos)
     for split, found in paired.items():
         problems += found.problems + _too_many_unlabelled(layout, split, found)
@@ -57,16 +63,15 @@ def read_dataset(data: str | Path, splits: Sequence[str] = SPLITS) -> tuple[Data
         unread = [problem for labels in _all_labels(paired) for problem in labels.problems]
         raise DataError(*dict.fromkeys(problems + unread + error.problems)) from None
 
-    notes: dict[str, list[Path]] = defaultdict(list)
-
     def note(text: str, file: Path) -> None:
         notes[text].append(file)
 
     dataset = Dataset(layout.source, table.names, {}, mapped=bool(layout.class_map))
+    if table.label_names[:1] == ["class_0"] and not (layout.names or layout.nc):
+        note(NAMELESS, layout.source)
     dataset.folders = [source for sources in layout.splits.values() for source in sources if source.is_dir()]
     for split, found in paired.items():
         notes[ORPHANS] += found.orphans
-        notes[NO_TEST] += found.absent
         photos: list[Photo] = []
         for path, files in found.photos.items():
             if not files:
@@ -94,10 +99,6 @@ def _pair(layout: Layout, pairing: Pairing, split: str) -> Paired:
     for source in layout.splits[split]:
         try:
             if not source.exists():
-                # Roboflow's YAML names a test folder even when the export has none.
-                if split == "test" and any(path.exists() for path in layout.splits.get("train", [])):
-                    whole.absent.append(source)
-                    continue
                 raise DataError(Problem(source, f"the {split} photos are not there", layout.help))
             part = pairing.pair(source, split)
         except DataError as error:
@@ -108,6 +109,12 @@ def _pair(layout: Layout, pairing: Pairing, split: str) -> Paired:
         whole.names += part.names
         whole.problems += part.problems
     return whole
+
+
+def _withheld(layout: Layout, test: Paired) -> bool:
+    if test.photos:
+        return not (any(test.photos.values()) or test.problems or layout.unlabelled == "background")
+    return all(problem.file in layout.splits["test"] for problem in test.problems)
 
 
 def _too_many_unlabelled(layout: Layout, split: str, found: Paired) -> list[Problem]:
@@ -149,8 +156,8 @@ def _class_table(layout: Layout, pairing: Pairing, paired: dict[str, Paired], pr
         elif not names and len(words) < len(kinds):
             cause = "some labels give classes by number and others by name"
             raise DataError(Problem(layout.source, cause, "List the classes under `names:` in a dataset YAML"))
-        with suppress(DataError):
-            names = names or (pairing.class_list(layout.root) or (None, []))[1]
+        elif not names and (listed_at_root := pairing.class_list(layout.root)):
+            names = listed_at_root[1]
         spellings = {folded(name): name for name in reversed(words)}
         declared = list(dict.fromkeys(names + [name for found in paired.values() for name in found.names]))
         known = set(map(folded, declared))

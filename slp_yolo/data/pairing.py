@@ -28,8 +28,19 @@ def split_named(name: str) -> str | None:
     return _SPLIT_WORDS.get(match[1]) if match else None
 
 
-def _is_photo(name: str) -> bool:
+def is_photo(name: str) -> bool:
+    """Whether a file has a photo's suffix."""
     return os.path.splitext(name)[1].lower() in PHOTO_SUFFIXES
+
+
+def _mirrors(folder: Path) -> list[Path]:
+    """The folders that stand to `labels` or `Annotations` as this one stands to the nearest `images`."""
+    above = next((path for path in (folder, *folder.parents) if path.name.lower() in PHOTO_FOLDERS), None)
+    if above is None:
+        return []
+    beside = subfolders(above.parent)
+    mirrors = (beside[name] / folder.relative_to(above) for name in _LABEL_FOLDERS if name in beside)
+    return [mirror for mirror in mirrors if mirror.is_dir()]
 
 
 @dataclass
@@ -38,7 +49,6 @@ class Paired:
 
     photos: dict[Path, list[Labels]] = field(default_factory=dict)
     orphans: list[Path] = field(default_factory=list)  # labels without a photo
-    absent: list[Path] = field(default_factory=list)  # sources that the dataset can do without
     names: list[str] = field(default_factory=list)  # COCO's categories
     problems: list[Problem] = field(default_factory=list)
 
@@ -57,11 +67,11 @@ class Pairing:
         """Read a folder, a list of photos, a COCO file or one photo."""
         paired = Paired()
         if source.is_dir():
-            photos = [path for path in walk(source) if _is_photo(path.name)]
+            photos = [path for path in walk(source) if is_photo(path.name)]
         elif source.suffix.lower() == ".json":
             return self._from_coco(source, split)
         else:
-            photos = [source] if _is_photo(source.name) else self._listed(source, paired)
+            photos = [source] if is_photo(source.name) else self._listed(source, paired)
         if not photos and not paired.problems:
             raise DataError(Problem(source, "it holds no photos", f"Use any of {' '.join(sorted(PHOTO_SUFFIXES))}"))
         owners: dict[Path, Path] = {}
@@ -84,7 +94,7 @@ class Pairing:
             present = {name.lower(): name for names in self._listing(folder).values() for name in names}
             file = next((folder / present[name] for name in yolo.CLASS_LISTS if name in present), None)
             if file:
-                self._class_lists[folder] = file, [line for _, line in read_lines(file, limits.YAML_BYTES)]
+                self._class_lists[folder] = file, yolo.class_list(file)
             else:
                 self._class_lists[folder] = self.class_list(folder.parent) if self.root in folder.parents else None
         return self._class_lists[folder]
@@ -101,13 +111,7 @@ class Pairing:
     def _folders_for(self, folder: Path) -> list[Path]:
         """Where the labels of a folder's photos may be: its mirror beside `images`, itself, or a folder inside."""
         if folder not in self._label_folders:
-            found = []
-            for above in (folder, *folder.parents):
-                if above.name.lower() in PHOTO_FOLDERS:
-                    beside = subfolders(above.parent)
-                    mirrors = [beside[name] for name in _LABEL_FOLDERS if name in beside]
-                    found = [mirror / folder.relative_to(above) for mirror in mirrors]
-                    break
+            found = _mirrors(folder) or _mirrors(folder.resolve())
             inside = subfolders(folder) if folder.is_dir() else {}
             self._label_folders[folder] = [*found, folder, *(inside[name] for name in _LABEL_FOLDERS if name in inside)]
         return self._label_folders[folder]
@@ -156,15 +160,18 @@ class Pairing:
         photos = []
         for line, text in read_lines(file, limits.LIST_BYTES):
             text = text.strip('"').replace("\\", "/")
-            if _is_photo(text):
+            if is_photo(text):
                 paths = (start / text for start in (*starts, *folders, Path.cwd()))
                 found = next(([Path(os.path.abspath(path))] for path in paths if os.path.isfile(path)), [])
             else:
                 named = ([folder / name for name in self._listing(folder).get(folded(text), [])] for folder in folders)
-                found = [path for paths in named for path in paths if _is_photo(path.name)]
+                found = [path for paths in named for path in paths if is_photo(path.name)]
             if not found and not text.startswith("#"):
                 cause = f"there is no photo {text[:200]!r}"
                 paired.problems.append(Problem(file, cause, "Correct the line, or remove it", f"line {line}"))
+            if len(paired.problems) == limits.PROBLEMS_PER_FILE:
+                paired.problems.append(Problem(file, "the rest of the list was not read", "Correct these lines first"))
+                break
             photos += found
         return list(dict.fromkeys(photos))
 

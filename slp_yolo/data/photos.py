@@ -49,8 +49,8 @@ class Decoded:
 
 def fitted_size(width: int, height: int, long_side: int) -> tuple[int, int]:
     """The (width, height) with the same shape and this long side, rounded up as Ultralytics does."""
-    ratio = long_side / max(width, height)
-    return min(math.ceil(width * ratio), long_side), min(math.ceil(height * ratio), long_side)
+    longest = max(width, height)
+    return math.ceil(width * long_side / longest), math.ceil(height * long_side / longest)
 
 
 def read_photo(path: Path, long_side: int | None = None) -> np.ndarray:
@@ -67,12 +67,12 @@ def decode(path: Path, size: Callable[[int, int], tuple[int, int]]) -> Decoded:
             image.load()
             if image.format == "TIFF":  # Pillow turns these upright as it loads them
                 stored = image.size
-            exif = image.getexif()
+            exif = _exif(image)
             pixels = _rgb(image)
     except DataError:
         raise
-    except Image.DecompressionBombError as error:
-        raise _too_large(path, limits.OTHER_PIXELS) from error
+    except (Image.DecompressionBombError, MemoryError) as error:
+        raise _too_large(path) from error
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError, struct.error) as error:
         cause = f"the photo is truncated, damaged or unreadable ({error})"
         raise DataError(Problem(path, cause, "Copy it again from its source, or remove it")) from error
@@ -104,11 +104,7 @@ def turn_boxes(boxes: np.ndarray, orientation: int) -> np.ndarray:
 
 
 def _open(path: Path) -> Image.Image:
-    """Open by content, not suffix.
-
-    `Image.open` will not do: it refuses the largest phone photos by a global limit, and Ultralytics patches it to
-    `pip install` a decoder whenever it meets a damaged file.
-    """
+    """Open by content. Not with `Image.open`, which Ultralytics makes `pip install` a decoder on any damaged file."""
     if not os.path.isfile(path):  # opening a named pipe would wait for ever
         raise OSError("no such file")
     with open(path, "rb") as file:
@@ -117,8 +113,13 @@ def _open(path: Path) -> Image.Image:
     limit = limits.JPEG_PIXELS if isinstance(image, JpegImagePlugin.JpegImageFile) else limits.OTHER_PIXELS
     if image.width * image.height > limit:
         image.close()
-        raise _too_large(path, limit)
+        raise _too_large(path)
     return image
+
+
+def _too_large(path: Path) -> DataError:
+    limit = f"{limits.JPEG_PIXELS // 10**6} megapixels for JPEG and {limits.OTHER_PIXELS // 10**6} for other formats"
+    return DataError(Problem(path, f"the photo is too large: the limit is {limit}", "Shrink it, or cut it into tiles"))
 
 
 def _decoder(path: Path, start: bytes) -> Callable[..., Image.Image]:
@@ -136,8 +137,11 @@ def _decoder(path: Path, start: bytes) -> Callable[..., Image.Image]:
     raise OSError("not a known photo format" if start else "the file is empty")
 
 
-def _too_large(path: Path, limit: int) -> DataError:
-    return DataError(Problem(path, f"the photo is over the limit of {limit // 10**6} megapixels", "Cut it into tiles"))
+def _exif(image: Image.Image) -> Image.Exif:
+    try:
+        return image.getexif()
+    except (SyntaxError, ValueError, struct.error):  # viewers and labelling tools show such a photo as it is stored
+        return Image.Exif()
 
 
 def _rgb(image: Image.Image) -> np.ndarray:

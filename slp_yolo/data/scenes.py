@@ -10,7 +10,7 @@ import numpy as np
 import yaml
 from PIL import Image
 
-from slp_yolo.data.dataset import Photo
+from slp_yolo.data.dataset import DataError, Photo, Problem
 from slp_yolo.data.folders import built_once
 from slp_yolo.data.formats import yolo
 
@@ -34,7 +34,10 @@ def write_scenes(folder: Path, train: int, val: int, size: int = 256, seed: int 
         settings = {"train": "images/train", "val": "images/val", "names": dict(enumerate(NAMES))}
         (into / "data.yaml").write_text("# Synthetic scenes, not photos.\n" + yaml.safe_dump(settings, sort_keys=False))
 
-    return built_once(Path(folder), fill) / "data.yaml"
+    settings = built_once(Path(folder), fill) / "data.yaml"
+    if not settings.is_file():
+        raise DataError(Problem(Path(folder), "it holds other files than the scenes", "Remove it, or choose another"))
+    return settings
 
 
 def draw_scene(rng: np.random.Generator, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

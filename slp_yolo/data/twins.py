@@ -27,6 +27,7 @@ _CELL = 512  # index entries in a cell, on average, before each is also put in i
 _SPILL = 4
 _PROPOSED = 0.76  # cosine between spectra
 _TRIES = 4  # proposals examined for each photo
+_STAMPS = 10  # a difference this near the edge is forgiven: dates and watermarks go there
 _MARGIN = 5  # pixels of the thumbnail's edge, which a crop may have removed, are left out of the alignment
 
 
@@ -199,6 +200,13 @@ def _aligned(one: np.ndarray, other_detail: np.ndarray, view: int) -> np.ndarray
     return warp
 
 
+def _toned(image: np.ndarray, like: np.ndarray, shared: np.ndarray) -> np.ndarray:
+    """`image` under the smooth tone curve that brings it closest to `like`, which undoes a change of gamma."""
+    level = (image - image.mean()) / 128
+    powers = np.stack([np.ones_like(level), level, level * level], -1)
+    return (powers @ np.linalg.lstsq(powers[shared], like[shared], rcond=None)[0]).astype(np.float32)
+
+
 def _likeness(one: np.ndarray, other: np.ndarray, view: int) -> float:
     """The correlation of two thumbnails' detail if they are twins, else 0."""
     if np.array_equal(one, other):
@@ -207,19 +215,21 @@ def _likeness(one: np.ndarray, other: np.ndarray, view: int) -> float:
     if (warp := _aligned(one, second, view)) is None:
         return 0.0
     flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
-    first = _detail(cv2.warpAffine(one, warp, one.shape, flags=flags, borderMode=cv2.BORDER_REPLICATE))
+    moved = cv2.warpAffine(one, warp, one.shape, flags=flags, borderMode=cv2.BORDER_REPLICATE)
     covered = cv2.warpAffine(np.ones(one.shape, np.uint8), warp, one.shape, flags=cv2.WARP_INVERSE_MAP)
     shared = cv2.erode(covered, np.ones((5, 5), np.uint8), borderValue=(0,)) > 0
     if shared.mean() < 0.3:
         return 0.0
+    first = _detail(_toned(moved, other, shared))
     first, second = (detail * shared / (np.sqrt(np.mean(detail[shared] ** 2)) + 1e-3) for detail in (first, second))
     correlation = float(np.mean((first * second)[shared]))
     energy = (first**2 + second**2)[shared] + 1e-6
     difference = cv2.blur((first - second) ** 2, (7, 7))
+    worst = difference[_STAMPS:-_STAMPS, _STAMPS:-_STAMPS].max()
     # A lone fruit on a plain sheet can be turned and stretched onto many others, so there only a crop counts.
     busy = energy.mean() ** 2 / np.mean(energy**2) > 0.15
-    cropped = max(abs(warp[0, 1]), abs(warp[1, 0])) < 0.006
-    copy = correlation > 0.97 and difference.max() < 0.25 and (busy or cropped)
+    cropped = max(abs(warp[0, 1]), abs(warp[1, 0])) < 0.03
+    copy = correlation > 0.97 and worst < 0.25 and (busy or cropped)
     # A second shot differs a little everywhere. Other fruit before a fixed camera differs much, in a few places.
-    same_scene = busy and correlation > 0.78 and difference.max() < 20 * np.median(difference[shared])
+    same_scene = busy and correlation > 0.78 and worst < 20 * np.median(difference[shared])
     return correlation if copy or same_scene else 0.0

@@ -35,6 +35,8 @@ def read(path: Path) -> Coco | None:
     for index, category in enumerate(document["categories"], 1):
         with whole.reading(f"category {index}", _REMEDY):
             names[_new_id(category, names)] = class_name(category["name"])
+    if whole.problems:  # every box of such a class would be reported as well
+        raise DataError(*whole.problems)
     photos: dict[str, Labels] = {}
     by_id: dict[int | str, Labels] = {}
     for index, image in enumerate(document["images"], 1):

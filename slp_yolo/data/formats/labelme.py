@@ -7,7 +7,7 @@ from typing import Any
 
 from slp_yolo.data import limits
 from slp_yolo.data.dataset import Box, DataError, Photo, Problem
-from slp_yolo.data.files import read_json
+from slp_yolo.data.files import folded, read_json
 from slp_yolo.data.formats.labels import Labels, Mark, around, class_name, flag, in_pixels, number
 
 _AREAS = ("rectangle", "polygon", "rotation", "oriented_rectangle", "mask")
@@ -17,7 +17,8 @@ def read(path: Path) -> Labels:
     """Read one photo's file. Shapes of one class that share a `group_id` are parts of one object."""
     document = read_json(path, limits.LABEL_BYTES)
     if not isinstance(document, dict) or not isinstance(document.get("shapes"), list):
-        raise DataError(Problem(path, "it is not a LabelMe file: it has no `shapes` list", "Move it elsewhere"))
+        remedy = "Move it elsewhere, or name the format of the real labels with `format:` in the dataset YAML"
+        raise DataError(Problem(path, "it is not a LabelMe file: it has no `shapes` list", remedy))
     labels = Labels(path, in_pixels=True)
     labels.expect(len(document["shapes"]))
     with labels.reading("imageWidth, imageHeight", "Correct the size, or remove it"):
@@ -36,9 +37,9 @@ def read(path: Path) -> Labels:
 
 
 def _box(shape: dict[str, Any]) -> Box:
-    kind = shape.get("shape_type") or "polygon"
+    kind = folded(shape.get("shape_type") or "polygon")
     if kind not in (*_AREAS, "circle"):
-        raise ValueError(f"a {str(kind)[:40]} has no area to put a box around")
+        raise ValueError(f"a shape of type {kind[:40]!r} has no area to put a box around")
     if any(not isinstance(point, list) or len(point) != 2 for point in shape["points"]):
         raise ValueError("a point is not an [x, y] pair")
     values = [number(value) for point in shape["points"] for value in point]

@@ -1,6 +1,7 @@
 """What every label format comes down to, before it is checked against the photo and the class list."""
 
 import math
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,8 +12,6 @@ import numpy as np
 
 from slp_yolo.data import limits
 from slp_yolo.data.dataset import Box, DataError, Problem
-
-_PROBLEMS_PER_FILE = 100
 
 
 class Mark(NamedTuple):
@@ -38,13 +37,15 @@ class Labels:
     def expect(self, count: int) -> None:
         """Refuse a photo with more boxes than the limit, before they are parsed."""
         if count > limits.BOXES_PER_PHOTO:
-            cause = f"{count} boxes on one photo are over the limit of {limits.BOXES_PER_PHOTO}"
+            cause = f"the photo is over the limit of {limits.BOXES_PER_PHOTO} boxes"
             raise DataError(Problem(self.file, cause, "Cut the photo into tiles"))
 
     def fault(self, cause: str, remedy: str, place: str = "") -> None:
         """Record a problem. A file that is wrong throughout is not listed to its end."""
-        if len(self.problems) < _PROBLEMS_PER_FILE:
+        if len(self.problems) < limits.PROBLEMS_PER_FILE:
             self.problems.append(Problem(self.file, cause, remedy, place))
+        elif len(self.problems) == limits.PROBLEMS_PER_FILE:
+            self.problems.append(Problem(self.file, "it has more problems than are listed", "Correct these first"))
 
     @contextmanager
     def reading(self, place: str, remedy: str) -> Iterator[None]:
@@ -81,10 +82,13 @@ def flag(value: Any) -> bool:
 
 
 def class_name(value: Any) -> str:
-    """A class name without surrounding space."""
+    """A class name with plain single spaces."""
     if not isinstance(value, (str, int)) or not str(value).strip():
         raise ValueError("the class name is missing")
-    return str(value).strip()
+    name = " ".join(str(value).split())
+    if any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
+        raise ValueError(f"the class name {name[:40]!r} holds a control character")
+    return name
 
 
 def around(points: Sequence[Any]) -> Box:
