@@ -51,7 +51,7 @@ def _read(data: str) -> "Dataset":
     return load_dataset(data, report=lambda note: _say(note, err=True))
 
 
-def _done(dataset: "Dataset", out: Path, to: Format) -> None:
+def _done(dataset: "Dataset", written: Path, to: Format) -> None:
     from slp_yolo.data.check import count_text
     from slp_yolo.data.load import load_dataset
     from slp_yolo.data.write import left_behind
@@ -59,7 +59,7 @@ def _done(dataset: "Dataset", out: Path, to: Format) -> None:
     for line in left_behind(dataset, to.value):
         _say(line, err=True)
     # Read back, so that the counts are those of the files and not of our intent.
-    _say(f"{count_text(load_dataset(out, report=lambda _note: None))}\n\nWrote {out / 'data.yaml'}")
+    _say(f"{count_text(load_dataset(written, report=lambda _note: None))}\n\nWrote {written}")
 
 
 @app.command()
@@ -87,8 +87,7 @@ def convert(data: Data, out: Out, to: To = Format.yolo) -> None:
 
     with _plain_errors():
         dataset = _read(data)
-        write_dataset(dataset, out, to.value)
-        _done(dataset, out, to)
+        _done(dataset, write_dataset(dataset, out, to.value), to)
 
 
 @app.command()
@@ -110,8 +109,7 @@ def split(
         raise typer.BadParameter("write numbers with colons between, such as 7:2:1", param_hint="--ratios") from None
     with _plain_errors():
         dataset = split_dataset(_read(data), shares, seed, burst)
-        write_dataset(dataset, out, to.value)
-        _done(dataset, out, to)
+        _done(dataset, write_dataset(dataset, out, to.value), to)
 
 
 @app.command()
@@ -127,5 +125,4 @@ def augment(
 
     with _plain_errors():
         dataset = _read(data)
-        augment_dataset(dataset, out, copies, seed, to.value)
-        _done(dataset, out, to)
+        _done(dataset, augment_dataset(dataset, out, copies, seed, to.value), to)

@@ -34,8 +34,6 @@ class ClassTable:
                 raise DataError(Problem(source, cause, "Correct the name", "`class_map:`"))
             targets[old if index is None else names[index]] = new
         self.names = list(dict.fromkeys(new for new in targets.values() if new is not None))
-        if not self.names:
-            raise DataError(Problem(source, "no class is left to detect", "Label some boxes, and keep their class"))
         ids = {name: index for index, name in enumerate(self.names)}
         self._known = list(targets)
         self._ids: dict[int | str, int | None] = {old: ids.get(new or "") for old, new in targets.items()}

@@ -124,7 +124,9 @@ def _discover(root: Path, wanted: Sequence[str]) -> dict[str, list[Path]]:
     def files(folder: Path | None, suffix: str) -> list[Path]:
         if folder is None or not folder.is_dir():
             return []
-        return [folder / entry.name for entry in entries(folder) if entry.name.lower().endswith(suffix)]
+        paths = [folder / entry.name for entry in entries(folder)]
+        labelled = {path.stem.lower() for path in paths if is_photo(path.name)}  # test.txt may be the label of test.jpg
+        return [path for path in paths if path.suffix.lower() == suffix and path.stem.lower() not in labelled]
 
     folders = subfolders(root)
     photos = [folders[name] for name in PHOTO_FOLDERS if name in folders]

@@ -62,12 +62,16 @@ def read_dataset(data: str | Path, splits: Sequence[str] = SPLITS) -> tuple[Data
     except DataError as error:
         unread = [problem for labels in _all_labels(paired) for problem in labels.problems]
         raise DataError(*dict.fromkeys(problems + unread + error.problems)) from None
+    if not table.names:  # which is only worth saying when unreadable labels are not the reason
+        problems += [problem for labels in _all_labels(paired) for problem in labels.problems]
+        empty = Problem(layout.source, "there is no class to detect", "Label some boxes, and keep their class")
+        raise DataError(*dict.fromkeys(problems or [empty]))
 
     def note(text: str, file: Path) -> None:
         notes[text].append(file)
 
     dataset = Dataset(layout.source, table.names, {}, mapped=bool(layout.class_map))
-    if table.label_names[:1] == ["class_0"] and not (layout.names or layout.nc):
+    if table.label_names[0] == "class_0" and not (layout.names or layout.nc):
         note(NAMELESS, layout.source)
     dataset.folders = [source for sources in layout.splits.values() for source in sources if source.is_dir()]
     for split, found in paired.items():
@@ -114,7 +118,8 @@ def _pair(layout: Layout, pairing: Pairing, split: str) -> Paired:
 def _withheld(layout: Layout, test: Paired) -> bool:
     if test.photos:
         return not (any(test.photos.values()) or test.problems or layout.unlabelled == "background")
-    return all(problem.file in layout.splits["test"] for problem in test.problems)
+    sources = [source for source in layout.splits["test"] if source.suffix.lower() != ".json" or not source.exists()]
+    return all(problem.file in sources for problem in test.problems)
 
 
 def _too_many_unlabelled(layout: Layout, split: str, found: Paired) -> list[Problem]:
@@ -151,7 +156,7 @@ def _class_table(layout: Layout, pairing: Pairing, paired: dict[str, Paired], pr
             problems.append(Problem(file, cause, "Use one order everywhere: the one that the labels were drawn with"))
     if layout.names is None:
         if not names and not words:
-            numbers = [kind for kind in kinds if isinstance(kind, int) and kind < limits.CLASSES]
+            numbers = [kind if kind < limits.CLASSES else 0 for kind in kinds if isinstance(kind, int)]
             names = [f"class_{index}" for index in range(layout.nc or max(numbers, default=-1) + 1)]
         elif not names and len(words) < len(kinds):
             cause = "some labels give classes by number and others by name"

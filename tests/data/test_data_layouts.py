@@ -167,7 +167,7 @@ def test_names_found_in_labels_do_not_depend_on_the_split():
 
 
 def test_a_folder_without_splits_serves_as_the_one_asked_for():
-    root = lay_out({"a.jpg": PHOTO, "a.xml": voc()})
+    root = lay_out({"test.jpg": PHOTO, "test.txt": ROWS})
     assert [list(load_dataset(root, asked).splits) for asked in (["val"], ["train", "val"])] == [["val"], ["train"]]
     with pytest.raises(DataError, match="slp-yolo data split"):
         load_dataset(root).split("val")
@@ -227,7 +227,7 @@ def test_photos_beside_the_splits_are_mentioned():
         ({"data.yaml": "names: {1: a, 2: b}"}, "numbered from 0"),
         ({"data.yaml": "names: [a, b]\nunlabelled: yes"}, "Write background or skip"),
         ({"data.yaml": "names: [a, b]\nclass_map: {c: a}"}, "the class map names 'c'"),
-        ({"data.yaml": "names: [a, b]\nclass_map: {a: null, b: null}"}, "no class is left"),
+        ({"data.yaml": "names: [a, b]\nclass_map: {a: null, b: null}"}, "no class to detect"),
         ({"data.yaml": "names: [a\nval: b: c"}, "line 2: invalid YAML"),
         ({"data.yaml": "names: " + "[" * 2000}, "nested too deeply"),
         ({"images/val/" + "d/" * 40 + "c.jpg": PHOTO}, "nest more than 32 deep"),
