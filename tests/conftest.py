@@ -33,3 +33,11 @@ def shared():
     if not folder.is_dir():
         pytest.skip("no shared/ beside the checkout")
     return folder
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """The YAML of eight train and four val scenes."""
+    from slp_yolo.data.scenes import write_scenes
+
+    return write_scenes(tmp_path_factory.mktemp("scenes") / "set", train=8, val=4, size=96)

@@ -19,6 +19,7 @@ from slp_yolo.engine.model import SLPModel
 from slp_yolo.engine.objective import Objective
 from slp_yolo.engine.recipe import with_recipe
 from slp_yolo.nn import CARAFE, MSLSAM, SEAM
+from slp_yolo.nn.deploy import rewrite_for_export
 from slp_yolo.nn.drb import DRB
 from slp_yolo.targets import Targets
 
@@ -86,7 +87,9 @@ def test_imagenet_weights_reproduce_torchvisions_backbone(monkeypatch):
     model = SLPModel(verbose=False).eval()
     load_imagenet(model)
     x = torch.rand(1, 3, 64, 96)
-    normalised = torchvision.transforms.functional.normalize(x, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+    normalised = torchvision.transforms.functional.normalize(
+        x, *torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).half()
+    )
     expected = nn.Sequential(*list(published.children())[:5])(normalised)
     torch.testing.assert_close(model.model[:4](x), expected, rtol=1e-3, atol=1e-3)
 
@@ -140,6 +143,14 @@ def test_blocks_work_in_a_users_yaml_at_any_width(width):
     model = YOLO("mine.yaml").model.eval()
     assert model.model[16].reduce[0].conv.out_channels == 96 * width
     assert model(torch.rand(1, 3, 64, 96))[0].shape == (1, 6, 126)
+
+
+def test_a_shuffle_stage_under_any_other_layer_is_rewritten_exactly():
+    config = yaml_model_load("slpnet.yaml") | {"head": [[[1, 2, 3], 1, "Detect", ["nc"]]]}
+    model, x = disturb(SLPModel(config, verbose=False).double()).fuse(), torch.rand(1, 3, 64, 64, dtype=torch.float64)
+    expected = model(x)[0]
+    rewrite_for_export(model)
+    torch.testing.assert_close(model(x)[0], expected)
 
 
 def test_a_local_yaml_wins_over_the_shipped_one():

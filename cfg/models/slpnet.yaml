@@ -4,7 +4,6 @@ nc: 3
 train: # this model's defaults for training arguments
   icc: 0.35
   tr: 0.1
-  lr0: 0.006
 
 backbone:
   # [from, repeats, module, arguments]

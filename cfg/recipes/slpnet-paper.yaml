@@ -15,6 +15,7 @@ tr: 0.1
 loss: nanodet
 aux: true
 clip: 35.0
+box_prior: 0.0
 # The paper augments by flipping, colour jitter and masking only.
 mosaic: 0.0
 scale: 0.0

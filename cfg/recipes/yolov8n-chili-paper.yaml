@@ -15,3 +15,4 @@ warmup_momentum: 0.8
 warmup_bias_lr: 0.1
 close_mosaic: 10
 flipud: 0.0
+box_prior: 0.0

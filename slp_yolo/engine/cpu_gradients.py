@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.grad import conv2d_weight
 
 LAST = torch.channels_last
 
@@ -35,7 +36,7 @@ class _Depthwise(torch.autograd.Function):
         for first in {*range(0, k - 3, 3), k - 3}:  # three columns of the kernel at a time
             left = k // 2 - first
             shifted, padding = (x, 1) if k == 3 else (F.pad(x, (left, 2 - left)), 0)
-            columns[..., first : first + 3] = nn.grad.conv2d_weight(
+            columns[..., first : first + 3] = conv2d_weight(
                 shifted, (c, 1, k, 3), grad, stride, (k // 2, padding), groups=c
             )
         return F.conv2d(spread, weight.flip(2, 3), None, 1, k // 2, 1, c), columns, None
@@ -51,10 +52,9 @@ class _WideNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, norm: Any, fold: int) -> Tensor:
         rows = _rows(x, fold)
-        means, variances = (
-            part.view(fold, -1)
-            for part in torch.batch_norm_update_stats(rows, *weight.new_zeros(2, rows.shape[1]), 0.0)
-        )
+        unused = weight.new_zeros(2, rows.shape[1])  # running statistics, whose type the results take
+        statistics = torch.batch_norm_update_stats(rows, unused[0], unused[1], 0.0)
+        means, variances = (part.view(fold, -1) for part in statistics)
         mean, variance, count = means.mean(0), variances.mean(0) + means.var(0, correction=0), len(rows) * fold
         norm.running_mean.lerp_(mean, norm.momentum)
         norm.running_var.lerp_(variance * count / (count - 1), norm.momentum)
@@ -65,7 +65,7 @@ class _WideNorm(torch.autograd.Function):
         return _pixels(F.batch_norm(rows, mean, variance, weight, bias, eps=norm.eps), x)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (rows, mean, variance, weight), fold = ctx.saved_tensors, ctx.fold
         upstream, scale = _rows(grad, fold), (variance + ctx.eps).rsqrt()
         _, *parts = torch.ops.aten.native_batch_norm_backward(

@@ -8,6 +8,7 @@ from ultralytics.nn.tasks import DetectionModel
 from slp_yolo.engine.transfer import transfer
 from slp_yolo.nn import GhostPAN
 from slp_yolo.nn.registry import STORED, stored, swap
+from slp_yolo.nn.rivals import TimmBackbone
 from slp_yolo.nn.units import LeakyConv, Mergeable
 
 __all__ = ["STORED", "SLPModel"]
@@ -20,7 +21,7 @@ class SLPModel(DetectionModel):
     def __init__(self, cfg: Any = "slpnet.yaml", ch: int = 3, nc: int | None = None, verbose: bool = True) -> None:
         super().__init__(cfg, ch, nc, verbose)
         for module in self.modules():
-            if isinstance(module, LeakyConv):
+            if isinstance(module, LeakyConv | TimmBackbone):
                 module.restore_norm()
         if any(isinstance(layer, GhostPAN) and layer.extra for layer in self.model):
             # Ultralytics rounds input sizes up to the largest of these. The extra level needs no such rounding, as

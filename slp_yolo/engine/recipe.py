@@ -44,8 +44,9 @@ def with_recipe(given: dict[str, Any], model: dict[str, Any], photos: int) -> di
     section = dict(model.get("train") or {})
     if unknown := section.keys() - HONOURED - arguments.NAMES:
         raise ValueError(f"The model YAML's `train:` section has unknown arguments: {', '.join(sorted(unknown))}.")
-    adaptive = str(given.get("optimizer", section.get("optimizer", "auto"))).lower() in {"auto", "adamw"}
-    if not adaptive and "optimizer" not in section:  # the model's rate and decay are meant for AdamW
+    optimizer = str(given.get("optimizer", section.get("optimizer", "auto"))).lower()
+    adaptive = optimizer in {"auto", "muon", "adamw"}
+    if optimizer != str(section.get("optimizer", "auto")).lower():  # the model's rate is meant for its optimizer
         section = {name: value for name, value in section.items() if name not in {"lr0", "weight_decay"}}
     chosen = section | {
         name: value for name, value in given.items() if value is not None or name not in arguments.NAMES
@@ -64,8 +65,9 @@ def with_recipe(given: dict[str, Any], model: dict[str, Any], photos: int) -> di
     updates = steps * args["epochs"] / max(round(args["nbs"] / batch), 1)
     default(ema=round(min(max(1 - 10 / max(updates, 1), 0.5), 0.9999), 5))
     if adaptive:
-        args["optimizer"] = "AdamW"
-        default(lr0=0.002, momentum=0.9, weight_decay=0.05)
+        args["optimizer"] = "AdamW" if optimizer == "adamw" else "Muon"
+        default(lr0=0.002 if optimizer == "adamw" else 0.01, momentum=0.9, weight_decay=0.05)
+    default(pretrained_lr=0.2 if args["optimizer"] == "Muon" else 1.0)
     default(views=2 if args["icc"] else 1, erasing=0.0, contrast=0.0)
     if args["views"] == 2:
         default(hsv_s=0.4, contrast=0.4, erasing=0.5)

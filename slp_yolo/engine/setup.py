@@ -11,7 +11,7 @@ import torch
 from torch import distributed, nn
 from ultralytics.cfg import get_cfg
 from ultralytics.models.yolo.detect import DetectionTrainer
-from ultralytics.nn.tasks import DetectionModel, torch_safe_load, yaml_model_load
+from ultralytics.nn.tasks import torch_safe_load, yaml_model_load
 from ultralytics.utils import DEFAULT_CFG_DICT, LOCAL_RANK, LOGGER, RANK
 from ultralytics.utils.checks import check_imgsz, check_model_file_from_stem
 from ultralytics.utils.torch_utils import EarlyStopping, ModelEMA
@@ -22,14 +22,12 @@ from slp_yolo.data.load import load_dataset
 from slp_yolo.data.store import PhotoStore
 from slp_yolo.engine.checkpoint import resume_state
 from slp_yolo.engine.cpu_gradients import use_fast_gradients
-from slp_yolo.engine.imagenet import load_imagenet
-from slp_yolo.engine.model import SLPModel
+from slp_yolo.engine.muon import Muon
 from slp_yolo.engine.objective import Objective
 from slp_yolo.engine.recipe import refuse_unsupported, with_recipe
+from slp_yolo.engine.start import slow_down, starting_model
 from slp_yolo.engine.step import Step, choose_precision
-from slp_yolo.engine.transfer import transfer
 from slp_yolo.engine.validator import Validator, describe
-from slp_yolo.nn.registry import names_our_blocks
 
 # What may differ when a run is resumed. Anything else would make it another run.
 RESUMED_WITH = frozenset(
@@ -103,17 +101,7 @@ class TrainerSetup(DetectionTrainer):
 
     def get_model(self, cfg: Any = None, weights: Any = None, verbose: bool = True) -> nn.Module:
         config = dict(cfg) if isinstance(cfg, dict) else yaml_model_load(cfg)
-        ours, verbose = names_our_blocks(config), verbose and RANK == -1
-        model = (SLPModel if ours else DetectionModel)(config, nc=self.data["nc"], verbose=verbose)
-        self.set_model_names_for_load(model)
-        filled: set[str] = set()
-        if weights is not None and not ours and [type(m) for m in weights.model] == [type(m) for m in model.model]:
-            model.load(weights)  # which also adopts a COCO head's wider class branch
-        elif weights is not None:
-            filled = transfer(weights, model, RANK <= 0)
-        if self.args.pretrained is not False and not any(name.startswith("model.0.") for name in filled):
-            load_imagenet(model)
-        return model
+        return starting_model(config, self.data["names"], weights, self.args, verbose and RANK == -1)
 
     def _join_ranks(self) -> None:
         """Under `torchrun`, or in the processes that `device=0,1` starts."""
@@ -164,6 +152,7 @@ class TrainerSetup(DetectionTrainer):
         args = self.args
         self._join_ranks()
         self.setup_model()
+        self.inherited = self.resumed["inherited"] if self.resumed else vars(self.model).pop("inherited", [])
         self.set_model_attributes()
         self._freeze()
         self._build_train_pipeline()
@@ -184,7 +173,12 @@ class TrainerSetup(DetectionTrainer):
 
         # As in stock, decay follows the true number of photos per update where nbs is not a multiple of the batch.
         decay = args.weight_decay * args.batch * max(round(args.nbs / args.batch), 1) / args.nbs
-        self.optimizer = self.build_optimizer(objective, args.optimizer, args.lr0, args.momentum, decay)
+        if args.optimizer == "Muon":
+            graph = args.graph and self.device.type == "cuda"
+            self.optimizer = Muon(objective, args.lr0, args.momentum, decay, precision, graph)
+        else:
+            self.optimizer = self.build_optimizer(objective, args.optimizer, args.lr0, args.momentum, decay)
+        slow_down(self.optimizer, set(map(self.model.get_parameter, self.inherited)), args.pretrained_lr)
         self.step = Step(objective, self.optimizer, self.ema, args, self.world_size)
         self.stopper, self.stop = EarlyStopping(args.patience), False
         LOGGER.info(

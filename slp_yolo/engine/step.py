@@ -38,8 +38,10 @@ class Step:
         self.scale = 1 if args.loss == "nanodet" else args.batch
         ema.decay = lambda updates: min(args.ema, (1 + updates) / (10 + updates))
         for group in optimizer.param_groups:
-            if device.type in {"cpu", "cuda"} and type(optimizer).__name__ in {"Adam", "AdamW", "SGD"}:
-                group["fused"] = optimizer._step_supports_amp_scaling = True  # type: ignore[attr-defined]
+            if device.type in {"cpu", "cuda"} and args.optimizer.lower() in {"adam", "adamw", "sgd", "muon"}:
+                group["fused"] = True
+                # A fused kernel skips an overflowed float16 step by itself; Muon needs the scaler to do that.
+                optimizer._step_supports_amp_scaling = args.optimizer != "Muon"  # type: ignore[attr-defined]
 
         self.module: nn.Module = objective
         if ranks > 1:

@@ -97,7 +97,7 @@ def detect_tiled(
     by_class: bool = False,
 ) -> Tensor:
     """[n, 6] detections in an RGB photo. Each tile is letterboxed to `shape`; `suppress` is the NMS of raw outputs."""
-    tiles = windows(*photo.shape[:2], tile)
+    tiles = windows(photo.shape[0], photo.shape[1], tile)
     shrinking = (tiles[0, 2:] - tiles[0, :2]).max() > 2 * max(shape)
     letterbox = LetterBox(tuple(shape), interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR)
     found = []

@@ -112,7 +112,7 @@ class Trainer(TrainerSetup):
             if plotted and i < 3:
                 self._plot_batch(images, targets, photos, epoch * steps + i)
             self.run_callbacks("on_train_batch_end")
-            if used >= 1 or self._agreed(self.stop):
+            if used >= 1 or (self.stop and RANK == -1):  # ranks agree on a callback's stop at the epoch's end
                 self.stop = True
                 break
         self.lr = {f"lr/pg{i}": group["lr"] for i, group in enumerate(self.optimizer.param_groups)}
@@ -168,6 +168,7 @@ class Trainer(TrainerSetup):
         state = {
             "step": self.step.state_dict(),
             "history": self.history,
+            "inherited": self.inherited,
             "epochs_done": self.epochs_done,
             "stop": self.stop,
             "best_fitness": self.best_fitness,

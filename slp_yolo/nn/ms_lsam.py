@@ -29,17 +29,14 @@ class MSLSAM(Attention):
         """Eq. 1, from and to [B, C, 1, 1]."""
         return (self.mlp(mean) + self.mlp(largest)).sigmoid()
 
-    def strips(self, summary: Tensor) -> Tensor:
-        """Eq. 3, [B, 2, H, W] -> [B, K, H, W]. Each direction's strips are padded to the longest and run as one."""
+    def strip_weights(self) -> tuple[Tensor, Tensor]:
+        """Each direction's strips, padded to the longest so that they run as one: [K, 2, 1, k] and [K, 2, k, 1]."""
         directions: tuple[Any, Any] = (self.across, self.down)
         across, down = (
             torch.cat([F.pad(conv.weight.flatten(2), [self.reach - max(conv.padding)] * 2) for conv in strips])
             for strips in directions
         )
-        return torch.maximum(
-            F.conv2d(summary, across[:, :, None], padding=(0, self.reach)),
-            F.conv2d(summary, down[..., None], padding=(self.reach, 0)),
-        )
+        return across[:, :, None], down[..., None]
 
     def attend(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The output and the strip responses S, [B, K, H, W], before the sigmoid."""
@@ -47,7 +44,8 @@ class MSLSAM(Attention):
         pixels = x.permute(0, 2, 3, 1)
         pooled = (pixels.mean((1, 2)), pixels.flatten(1, 2).max(1).values)
         pixels = pixels * self.channel_gate(*(vector[..., None, None] for vector in pooled)).permute(0, 2, 3, 1)
-        strips = self.strips(torch.stack((pixels.mean(3), pixels.max(3).values), 1))
+        summary = torch.stack((pixels.mean(3), pixels.max(3).values), 1)
+        strips = torch.maximum(*(F.conv2d(summary, weight, padding="same") for weight in self.strip_weights()))  # Eq. 3
         return (pixels * strips.mean(1).sigmoid()[..., None]).permute(0, 3, 1, 2), strips
 
     def forward(self, x: Tensor) -> Tensor:

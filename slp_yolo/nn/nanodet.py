@@ -1,6 +1,5 @@
 """The NanoDet-Plus head, and the larger auxiliary branch that can guide its training."""
 
-from collections import OrderedDict
 from copy import deepcopy
 
 import torch
@@ -15,8 +14,8 @@ PRIOR = -4.595  # the logit of 0.01
 
 
 def _output(c1: int, c2: int) -> nn.Sequential:
-    # Ultralytics keeps a head's last convolution out of INT8 by its name, which ends in ".2".
-    return nn.Sequential(OrderedDict({"2": nn.Conv2d(c1, c2, 1)}))
+    # Ultralytics finds a branch's last convolution at index 2, to keep it out of INT8 and to reorder its classes.
+    return nn.Sequential(nn.Identity(), nn.Identity(), nn.Conv2d(c1, c2, 1))
 
 
 @block("head")

@@ -43,13 +43,16 @@ def names_our_blocks(config: dict[str, Any]) -> bool:
     return any(row[2] in BLOCKS for row in (*config.get("backbone", ()), *config.get("head", ())))
 
 
+def in_place_of(old: nn.Module, new: nn.Module) -> nn.Module:
+    """`new`, with the mode of `old` and, if that is a layer, its place in the table."""
+    vars(new).update({key: value for key, value in vars(old).items() if key in {"i", "f", "type", "np"}})
+    return new.train(old.training)
+
+
 def swap(parent: nn.Module, replacement: Callable[[nn.Module], nn.Module]) -> None:
     """Put `replacement(m)` in the place of every module m below `parent`, innermost first."""
     for name, child in list(parent.named_children()):
         swap(child, replacement)
         new = replacement(child)
         if new is not child:
-            for key in ("i", "f", "type", "np"):  # a layer's place in the table
-                if hasattr(child, key):
-                    setattr(new, key, getattr(child, key))
-            setattr(parent, name, new.train(child.training))
+            setattr(parent, name, in_place_of(child, new))

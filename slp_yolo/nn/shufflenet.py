@@ -18,8 +18,9 @@ class ShuffleStem(nn.Module):
         super().__init__()
         if c1 != 3:
             raise ValueError(f"ShuffleStem reads the RGB picture, not {c1} channels: make it the first row.")
-        self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406]).view(1, 3, 1, 1), persistent=False)
-        self.register_buffer("std", torch.tensor([0.229, 0.224, 0.225]).view(1, 3, 1, 1), persistent=False)
+        for name, values in (("mean", [0.485, 0.456, 0.406]), ("std", [0.229, 0.224, 0.225])):
+            # Rounded as a checkpoint will round them, so that saving and resuming change nothing.
+            self.register_buffer(name, torch.tensor(values).half().float().view(1, 3, 1, 1), persistent=False)
         self.conv = LeakyConv(3, c2, 3, 2)
         self.pool = nn.MaxPool2d(3, 2, 1)
 

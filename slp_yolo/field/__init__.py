@@ -1,0 +1,1 @@
+"""Jobs for a trained model in the field, and the demo."""
