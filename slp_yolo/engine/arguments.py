@@ -43,6 +43,17 @@ class Arguments:
     icc: float = _argument(0.0, WEIGHT, "Weight of ICC. `slpnet.yaml` sets 0.35.")
     tr: float = _argument(0.0, WEIGHT, "Weight of TR-Loss. `slpnet.yaml` sets 0.1.")
     icc_strides: tuple[int, ...] = _argument((16, 32), STRIDES, "The levels that ICC reads.")
+    icc_kind: str = _argument(
+        "icc", _one_of("icc", "simclr", "supcon", "byol", "moco"), "ICC itself, or a rival that takes its weight."
+    )
+    tr_kind: str = _argument(
+        "tr", _one_of("tr", "mse", "l1", "ssim", "perceptual"), "TR-Loss itself, or a rival that takes its weight."
+    )
+    iou_loss: str | None = _argument(
+        None,
+        _one_of("ciou", "diou", "giou", "eiou", "siou"),
+        "The box loss: CIoU with `loss=stock`, GIoU with `loss=nanodet`.",
+    )
     views: int | None = _argument(None, ("1 or 2", _whole(1, 2)), "Views of each photo in a batch: 2 with ICC, else 1.")
     loss: str = _argument(
         "stock",
@@ -58,6 +69,12 @@ class Arguments:
         None,
         ("a number from 0 to 0.99999", _number(0, 0.99999)),
         "Decay of the weight average: set by the run's length.",
+    )
+    pretrained_lr: float | None = _argument(
+        None, SHARE, "Share of `lr0` for parameters that start from pretrained weights: 0.2 with Muon, else 1."
+    )
+    box_prior: float = _argument(
+        0.5, WEIGHT, "How steeply a new head's box logits fall, so that its boxes start small. 0 keeps the head's own."
     )
     clip: float = _argument(10.0, ("a number above 0", _number(1e-12)), "Largest norm of the gradient.")
     graph: bool = _argument(False, SWITCH, "Replay the network as a CUDA graph.", ("train", "predict"))

@@ -6,10 +6,12 @@ import torch
 from torch import Tensor, nn
 from ultralytics.utils import LOGGER
 
+from slp_yolo.losses.contrast_rivals import BYOL, CONTRASTS
 from slp_yolo.losses.detection import DetectionLoss
 from slp_yolo.losses.geometry import Anchors
-from slp_yolo.losses.icc import ICC
-from slp_yolo.losses.tr import tr_loss
+from slp_yolo.losses.icc import ICC, RegionContrast
+from slp_yolo.losses.tr import squared_change, tr_loss
+from slp_yolo.losses.tr_rivals import ERRORS
 from slp_yolo.nn import GhostPAN
 from slp_yolo.nn.nanodet import AuxiliaryBranch
 from slp_yolo.nn.table import sources
@@ -27,6 +29,7 @@ class Objective(nn.Module):
     """Pictures and targets in, named losses out. The model holds none of this, so no checkpoint of it does."""
 
     one_to_many: Tensor
+    average: Any  # the weight average, which the trainer sets
 
     def __init__(self, model: Any, args: Any, precision: torch.dtype = torch.float32) -> None:
         super().__init__()
@@ -37,8 +40,11 @@ class Objective(nn.Module):
         if self.dual and args.loss == "nanodet":
             raise ValueError("loss=nanodet cannot train an NMS-free head: use loss=stock.")
         self.detection = DetectionLoss(
-            args.loss == "nanodet", args.box, args.cls, args.dfl, getattr(model, "class_weights", None)
+            args.loss == "nanodet", args.box, args.cls, args.dfl, getattr(model, "class_weights", None), args.iou_loss
         )
+        for name in ("icc", "tr"):
+            if (kind := getattr(args, f"{name}_kind")) != name and not getattr(args, name):
+                raise ValueError(f"{name}_kind={kind} would do nothing with {name}=0: give {name} a weight.")
         self.register_buffer("one_to_many", torch.tensor(0.8), persistent=False)
         self.detach_aux = False
 
@@ -61,14 +67,14 @@ class Objective(nn.Module):
         self.model.train(was_training)
         return [outputs[i].shape[1] for i in self.plain]
 
-    def _build_icc(self) -> ICC:
+    def _build_icc(self) -> RegionContrast:
         if missing := [stride for stride in self.args.icc_strides if stride not in self.strides]:
             raise ValueError(f"icc_strides={self.args.icc_strides}: the head has no level at stride {missing[0]}.")
-        if self.model.model[-1].nc == 1:
+        if self.model.model[-1].nc == 1 and self.args.icc_kind == "icc":
             LOGGER.info("With one class, ICC's class term is zero and only its instance term acts.")
         self.icc_levels = [self.strides.index(stride) for stride in self.args.icc_strides]
         widths = self._widths()
-        return ICC([widths[level] for level in self.icc_levels])
+        return CONTRASTS.get(self.args.icc_kind, ICC)([widths[level] for level in self.icc_levels])
 
     def _build_aux(self) -> AuxiliaryBranch:
         neck: Any = next((layer for layer in self.model.model if isinstance(layer, GhostPAN)), None)
@@ -84,11 +90,13 @@ class Objective(nn.Module):
         # As in stock training, an NMS-free head's weight moves from its dense branch to its one-to-one branch.
         self.one_to_many.fill_(0.1 + 0.7 * max(1 - epoch / max(epochs - 1, 1), 0))
 
-    def _layers(self, images: Tensor, stop: int | None = None) -> tuple[list[Any], dict[int, Tensor]]:
+    def _layers(
+        self, images: Tensor, stop: int | None = None, model: Any = None
+    ) -> tuple[list[Any], dict[int, Tensor]]:
         """Every layer's output, and the responses that attention layers offer to TR-Loss."""
         outputs: list[Any] = []
         responses = {}
-        for layer in list(self.model.model)[:stop]:
+        for layer in list((model or self.model).model)[:stop]:
             inputs = [outputs[i] if i >= 0 else images for i in sources(layer.i, layer.f)]
             if isinstance(layer, Attention):
                 output, responses[len(outputs)] = layer.attend(inputs[0])
@@ -107,6 +115,10 @@ class Objective(nn.Module):
                 "plain": [outputs[i] for i in self.plain],
                 "responses": [responses.get(i, outputs[i]) for i in self.refined],
             }
+            if isinstance(self.icc, BYOL):
+                with torch.no_grad():
+                    averaged, _ = self._layers(images, -1, self.average)
+                found["averaged"] = [averaged[i] for i in self.plain]
             if self.aux is not None:
                 groups = (self.backbone, self.refined)
                 found["aux"] = self.aux(
@@ -140,11 +152,16 @@ class Objective(nn.Module):
         losses = self.detection_losses(found["head"], targets, (images.shape[2], images.shape[3]), found.get("aux"))
         spread = images.new_zeros((), dtype=torch.float32)
         if self.icc is not None:
-            levels = [found["plain"][level].float() for level in self.icc_levels]
-            losses["icc_loss"] = self.args.icc * self.icc(levels, self.args.icc_strides, targets)
+            levels, *averaged = (
+                [found[key][level].float() for level in self.icc_levels]
+                for key in ("plain", "averaged")
+                if key in found
+            )
+            losses["icc_loss"] = self.args.icc * self.icc(levels, self.args.icc_strides, targets, *averaged)
         if self.args.tr:
             responses = [level.float() for level in found["responses"]]
             places = torch.rand(len(targets.image), 2, device=images.device)
-            losses["tr_loss"] = self.args.tr * tr_loss(responses, self.strides, targets, places)
+            error = ERRORS.get(self.args.tr_kind, squared_change)
+            losses["tr_loss"] = self.args.tr * tr_loss(responses, self.strides, targets, places, error)
             spread = responses[0].detach().std((2, 3)).mean()
         return torch.stack([losses[name] for name in self.names]), spread

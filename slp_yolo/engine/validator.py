@@ -22,8 +22,10 @@ from slp_yolo.data.dataset import Dataset
 from slp_yolo.data.load import load_dataset
 from slp_yolo.data.photos import read_photo
 from slp_yolo.data.store import PhotoStore
+from slp_yolo.engine.coco import Matches, Scene
 from slp_yolo.engine.cpu import using_threads
 from slp_yolo.engine.runtime import hold_to_float32, suppress
+from slp_yolo.engine.scores import at_best_f1, at_confidence, average_precisions, summary
 from slp_yolo.engine.threshold import OperatingPoint, best_f05
 from slp_yolo.engine.tiles import detect_tiled
 from slp_yolo.targets import Targets
@@ -49,8 +51,10 @@ class Validator(DetectionValidator):
             return self._during_training(trainer)
         backend = self._open(model)
         self.tile = getattr(self.args, "tile", 0)
+        self._scenes: dict[int, Scene] = {}
         with using_threads(getattr(self.args, "threads", None)):
             stats = self._run(backend, partial(self._predict, backend))
+            self._add_scores(backend)
         LOGGER.info("Speed per image: " + ", ".join(f"{self.speed[k]:.1f}ms {k}" for k in self.speed if k != "loss"))
         if self.args.save_json and self.jdict:
             (self.save_dir / "predictions.json").write_text(json.dumps(self.jdict), encoding="utf-8")
@@ -58,6 +62,19 @@ class Validator(DetectionValidator):
         if self.args.plots or self.args.save_json:
             LOGGER.info(f"Results saved to {self.save_dir}")
         return stats
+
+    def _add_scores(self, backend: Any) -> None:
+        """Give the returned object the papers' scores. Too slow for every epoch, so training does without them."""
+        self.scenes = [self._scenes[index] for index in sorted(self._scenes)]  # in the split's order
+        self.matches = Matches(self.scenes)
+        if (self.args.split or "val") == "val":
+            conf = self.operating_point and self.operating_point.conf
+        else:  # a confidence that was tuned on the test photos would flatter the model
+            conf = getattr(backend.model, "f05_conf", None) or backend.metadata.get("f05_conf")
+        tuned = at_confidence(self.scenes, float(conf) if conf else None)
+        self.metrics.scores = average_precisions(self.matches) | at_best_f1(self.metrics.box) | tuned
+        self.metrics.bucket_boxes = self.matches.boxes
+        LOGGER.info(summary(self.metrics.scores, self.matches.boxes))
 
     def _open(self, model: Any) -> Any:
         """Load the model, and the data unless a trainer has provided it."""
@@ -166,6 +183,19 @@ class Validator(DetectionValidator):
         found = preds if self.tile else suppress(preds, self.args, self.end2end, scoring=True)
         rows = torch.cat(found).float().cpu().split([len(image) for image in found])
         return [{"bboxes": x[:, :4], "conf": x[:, 4], "cls": x[:, 5], "extra": x[:, 6:]} for x in rows]
+
+    def update_metrics(self, preds: list[dict[str, Tensor]], batch: dict[str, Any]) -> None:
+        indices = self.dataloader.sampler[self.seen : self.seen + len(preds)]
+        super().update_metrics(preds, batch)
+        if self.training:
+            return
+        for index, found, (gain, pad) in zip(indices, preds, batch["ratio_pad"], strict=True):
+            photo = self.dataloader.dataset[index]
+            boxes = ((found["bboxes"].numpy() - np.array(pad * 2)) / (gain[::-1] * 2)).clip(
+                0, [photo.width, photo.height] * 2
+            )
+            rows = np.column_stack((boxes, found["conf"], found["cls"]))
+            self._scenes[index] = Scene(photo, rows[np.argsort(-rows[:, 4], kind="stable")])
 
     def get_stats(self) -> dict[str, Any]:
         scores, correct, truth = (np.concatenate(self.metrics.stats[key]) for key in ("conf", "tp", "target_cls"))

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from ultralytics.utils.metrics import bbox_iou
 
 from slp_yolo.losses.assigners import Assignment, quality_focal, soft_label, task_aligned
 from slp_yolo.losses.geometry import Anchors, corners, distances
+from slp_yolo.losses.overlap import overlap
 from slp_yolo.targets import Targets
 
 
@@ -27,6 +27,7 @@ class DetectionLoss:
     cls: float
     dfl: float
     class_weights: Tensor | None = None
+    iou: str | None = None  # in place of the loss's own: GIoU for NanoDet, CIoU for Ultralytics
 
     @torch.no_grad()
     def assign(self, head: dict[str, Tensor], anchors: Anchors, targets: Targets, single: bool = False) -> Assignment:
@@ -57,7 +58,7 @@ class DetectionLoss:
         point, truth = anchors.points[anchor] / stride, targets.boxes[assigned.box] / stride
         raw = head["boxes"].mT.flatten(0, 1).index_select(0, assigned.slot)  # [P, 4 * bins]
         predicted = corners(distances(raw[..., None]), point[..., None])[..., 0]
-        overlap = bbox_iou(predicted, truth, xywh=False, GIoU=self.nanodet, CIoU=not self.nanodet)[:, 0]
+        fit = overlap(predicted, truth, self.iou or ("giou" if self.nanodet else "ciou"))
         sides = torch.cat((point - truth[:, :2], truth[:, 2:] - point), 1)
         bins = raw.shape[1] // 4
         if bins > 1:
@@ -67,7 +68,7 @@ class DetectionLoss:
             error = (raw - sides).abs() * stride
             name, distance = "l1_loss", (error[:, 0::2].sum(1) / size[1] + error[:, 1::2].sum(1) / size[0]) / 4
         return {
-            "box_loss": self.box * ((1 - overlap) * weight).sum(),
+            "box_loss": self.box * ((1 - fit) * weight).sum(),
             "cls_loss": self.cls * errors.sum() / count.clamp(min=1),
             name: self.dfl * (distance * weight).sum(),
         }

@@ -1,5 +1,6 @@
 """Blocks and heads. Importing the package registers all of them."""
 
+from slp_yolo.nn import rivals
 from slp_yolo.nn.carafe import CARAFE
 from slp_yolo.nn.drb import C2fDRB
 from slp_yolo.nn.ghost_pan import GhostPAN
@@ -8,4 +9,15 @@ from slp_yolo.nn.nanodet import NanoDetect
 from slp_yolo.nn.seam import SEAM, SEAMDetect
 from slp_yolo.nn.shufflenet import ShuffleStage, ShuffleStem
 
-__all__ = ["CARAFE", "MSLSAM", "SEAM", "C2fDRB", "GhostPAN", "NanoDetect", "SEAMDetect", "ShuffleStage", "ShuffleStem"]
+__all__ = [
+    "CARAFE",
+    "MSLSAM",
+    "SEAM",
+    "C2fDRB",
+    "GhostPAN",
+    "NanoDetect",
+    "SEAMDetect",
+    "ShuffleStage",
+    "ShuffleStem",
+    "rivals",
+]

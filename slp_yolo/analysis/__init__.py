@@ -1,0 +1,1 @@
+"""Reports on trained detectors, and studies that train them."""

@@ -1,0 +1,1 @@
+"""`slp-yolo report`: trained detectors compared on one page."""

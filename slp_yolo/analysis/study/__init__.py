@@ -1,0 +1,1 @@
+"""`slp-yolo study`: variants of a model, trained over seeds and compared."""
