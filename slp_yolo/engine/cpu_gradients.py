@@ -43,6 +43,8 @@ class _Depthwise(torch.autograd.Function):
 
 
 def _depthwise(conv: nn.Conv2d, x: Tensor) -> Tensor:
+    if torch.is_autocast_enabled("cpu"):  # a float32 input would not match its own gradient in the backward pass
+        x = x.to(torch.get_autocast_dtype("cpu"))
     return _Depthwise.apply(x, conv.weight.to(x.dtype), conv.stride[0])
 
 

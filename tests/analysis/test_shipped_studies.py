@@ -18,6 +18,7 @@ from slp_yolo.engine.cpu_gradients import use_fast_gradients
 from slp_yolo.engine.model import SLPModel
 from slp_yolo.engine.objective import Objective
 from slp_yolo.engine.recipe import with_recipe
+from slp_yolo.engine.step import choose_precision
 from slp_yolo.nn.registry import names_our_blocks
 from slp_yolo.targets import Targets
 
@@ -67,8 +68,8 @@ def build(row, nc=2):
     return kind(config, nc=nc, verbose=False)
 
 
-def objective(row):
-    training = Objective(build(row), SimpleNamespace(**ROWS[row][1]))
+def objective(row, precision=torch.float32):
+    training = Objective(build(row), SimpleNamespace(**ROWS[row][1]), precision)
     vars(training)["average"] = deepcopy(training.model).eval()
     return training
 
@@ -135,7 +136,8 @@ def test_a_training_step_reaches_every_parameter(row):
             {"img": images, "bboxes": boxes, "cls": targets.classes[:6], "batch_idx": targets.image[:6].sort()[0]}
         ]
     else:
-        training, inputs = objective(row).to(memory_format=torch.channels_last), (images, targets)
+        training = objective(row, choose_precision(True, images.device)).to(memory_format=torch.channels_last)
+        inputs = images.contiguous(memory_format=torch.channels_last), targets
         use_fast_gradients(training)
     losses = training(*inputs)[0]
     losses.sum().backward()

@@ -18,7 +18,7 @@ from typing import Any
 
 import torch
 from filelock import FileLock
-from ultralytics import YOLO
+from ultralytics import RTDETR, YOLO
 from ultralytics.nn.tasks import torch_safe_load
 from ultralytics.utils import YAML
 
@@ -58,9 +58,17 @@ def _arguments(job: Job, folder: Path, place: dict[str, Any]) -> dict[str, Any]:
     return stock | {"data": str(copy / "data.yaml")}
 
 
-def _new_model(job: Job, folder: Path) -> Any:
+def _opened(job: Job, file: Path, place: dict[str, Any]) -> Any:
+    model = (RTDETR if is_rtdetr(job.config) else YOLO)(file)
+    model.add_callback(
+        "on_train_start", lambda _trainer: torch.set_num_threads(place["threads"])
+    )  # stock has no threads=
+    return model
+
+
+def _new_model(job: Job, folder: Path, place: dict[str, Any]) -> Any:
     YAML.save(folder / "model.yaml", job.config)
-    return YOLO(folder / "model.yaml")
+    return _opened(job, folder / "model.yaml", place)
 
 
 def pace(job: Job, place: dict[str, Any]) -> float:
@@ -74,7 +82,7 @@ def pace(job: Job, place: dict[str, Any]) -> float:
             raise _TimedEnoughError
 
     with TemporaryDirectory() as scratch:
-        model = _new_model(job, Path(scratch))
+        model = _new_model(job, Path(scratch), place)
         model.add_callback("on_train_epoch_start", lambda _trainer: moments or moments.append(time.perf_counter()))
         model.add_callback("on_train_batch_end", note)
         with suppress(_TimedEnoughError):
@@ -90,11 +98,12 @@ def _train(job: Job, place: dict[str, Any]) -> None:
     folder = Path(job.folder)
     args, last = _arguments(job, folder, place), folder / "weights" / "last.pt"
     if not last.is_file():
-        _new_model(job, folder).train(**args)
+        _new_model(job, folder, place).train(**args)
         return
     saved = torch_safe_load(last)[0]
     if "resume" in saved["slp_yolo"] if "slp_yolo" in saved else saved["epoch"] >= 0:
-        YOLO(last).train(resume=True, **{name: args[name] for name in ("data", "save_dir", *place) if name in args})
+        moved = {name: args[name] for name in ("data", "save_dir", *place) if name in args}
+        _opened(job, last, place).train(resume=True, **moved)
 
 
 def run(job: Job, place: dict[str, Any]) -> None:
@@ -121,7 +130,6 @@ def _end_with_input() -> None:
 def main() -> None:
     order = json.loads(sys.stdin.readline())
     threading.Thread(target=_end_with_input, daemon=True).start()
-    torch.set_num_threads(order["place"]["threads"])
     for job in (Job(**fields) for fields in order["jobs"]):
         try:
             if order["timing"]:
