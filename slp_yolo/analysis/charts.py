@@ -21,7 +21,10 @@ def line_chart(lines: Mapping[str, Sequence[Sequence[float]]], x: str, y: str, f
         axes, drawn = figure.subplots(), {}
         for i, (name, points) in enumerate(lines.items()):
             if len(points):
-                style = {"color": _COLOURS[i % len(_COLOURS)], "linestyle": _DASHES[i // len(_COLOURS) % len(_DASHES)]}
+                style: dict = {
+                    "color": _COLOURS[i % len(_COLOURS)],
+                    "linestyle": _DASHES[i // len(_COLOURS) % len(_DASHES)],
+                }
                 (drawn[name],) = axes.plot(*zip(*points, strict=True), marker="." if len(points) < 15 else "", **style)
         axes.set(xlabel=x, ylabel=y, ylim=(0 if from_zero else None, None))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))

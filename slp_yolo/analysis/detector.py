@@ -4,8 +4,8 @@ import csv
 import logging
 import statistics
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -22,8 +22,8 @@ from slp_yolo.data.batches import ValBatches
 from slp_yolo.data.classes import match_classes
 from slp_yolo.data.dataset import DataError, Dataset, Problem
 from slp_yolo.data.files import walk
+from slp_yolo.engine import runtime
 from slp_yolo.engine.cpu import using_threads
-from slp_yolo.engine.runtime import suppress
 from slp_yolo.engine.scores import Scores
 
 TIMED_ROUNDS, WARM_ROUNDS = 20, 3
@@ -53,6 +53,16 @@ def checked_device(device: str) -> torch.device:
         return select_device(device, verbose=False)
     except ValueError as error:
         raise DataError(f"--device {device}: {str(error).splitlines()[0]}") from error
+
+
+def _curves(rows: Iterable[dict[str, Any]]) -> dict[str, Curve]:
+    found: dict[str, Curve] = {name: [] for name in _CURVES}
+    for row in rows:
+        values = {name: sum(float(row.get(key) or 0) for key in keys) for name, keys in _CURVES.items()}
+        for name, value in values.items():
+            if values["Validation loss"] or name in ("Training loss", "Box loss"):  # `val=False` leaves zeros
+                found[name].append((float(row["epoch"]), 100 * value if name == "mAP" else value))
+    return found
 
 
 class Detector:
@@ -101,19 +111,13 @@ class Detector:
 
     def curves(self) -> dict[str, Curve]:
         """Losses and mAP by epoch: from the run's `results.csv`, or else the part that the checkpoint holds."""
+        folder = self.path.resolve().parent
+        if folder.name == "weights":
+            with suppress(OSError, ValueError, KeyError):  # it has gone, or a spreadsheet has rewritten it
+                lines = (folder.parent / "results.csv").read_text(encoding="utf-8-sig").splitlines()
+                return _curves(csv.DictReader(lines, skipinitialspace=True))
         held = (self.yolo.ckpt or {}).get("train_results") or {}
-        rows = [dict(zip(map(str.strip, held), row, strict=True)) for row in zip(*held.values(), strict=True)]
-        table = self.path.resolve().parents[1] / "results.csv" if self.path.resolve().parent.name == "weights" else None
-        if table and table.is_file():
-            with table.open(encoding="utf-8-sig", newline="") as file:
-                rows = list(csv.DictReader(file, skipinitialspace=True))
-        found: dict[str, Curve] = {name: [] for name in _CURVES}
-        for row in rows:
-            values = {name: sum(float(row.get(key) or 0) for key in keys) for name, keys in _CURVES.items()}
-            for name, value in values.items():
-                if values["Validation loss"] or name in ("Training loss", "Box loss"):  # `val=False` leaves zeros
-                    found[name].append((float(row["epoch"]), 100 * value if name == "mAP" else value))
-        return found
+        return _curves(dict(zip(map(str.strip, held), row, strict=True)) for row in zip(*held.values(), strict=True))
 
 
 @torch.inference_mode()
@@ -126,6 +130,8 @@ def frames_per_second(scorers: Sequence[Scorer]) -> list[float]:
         for _ in range(WARM_ROUNDS + TIMED_ROUNDS):
             for scorer, picture, times in zip(scorers, pictures, seconds, strict=True):
                 args, start = get_cfg(scorer.args, {"conf": 0.25}), time.perf_counter()
-                suppress(scorer.backend(picture), args, scorer.end2end, scoring=False)[0].cpu()  # waits for a GPU
+                runtime.suppress(scorer.backend(picture), args, scorer.end2end, scoring=False)[
+                    0
+                ].cpu()  # waits for a GPU
                 times.append(time.perf_counter() - start)
     return [1 / statistics.median(times[WARM_ROUNDS:]) for times in seconds]

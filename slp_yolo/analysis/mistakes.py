@@ -39,9 +39,10 @@ def outcomes(scene: Scene, conf: float) -> list[Outcome]:
         results.append(Outcome(photo, "alarm" if cause else "hit", found[i, :4], int(found[i, 5]), found[i, 4], cause))
     for j in np.setdiff1d(np.arange(len(photo.classes)), taken[kept]):
         best = found[taken == j, 4].max(initial=0)
-        cause = _cause(
-            overlaps[kept, j], same[kept, j], "merged with another", "low confidence" if best else "not found"
-        )
+        # A detection that found a neighbour explains this miss only if it covers this fruit too.
+        about = kept & ((taken < 0) | (overlaps[:, j] >= 0.5))
+        unseen = "low confidence" if best else "not found"
+        cause = _cause(overlaps[about, j], same[about, j], "merged with another", unseen)
         results.append(Outcome(photo, "miss", scene.truth[j], int(photo.classes[j]), best, cause))
     return results
 

@@ -10,6 +10,7 @@ import numpy as np
 from slp_yolo.engine.coco import Matches
 
 RESAMPLES = 1000
+NEGLIGIBLE = 0.0005  # an interval's end that is nearer to zero than this is printed as 0.0, and is taken as zero
 
 
 class Gap(NamedTuple):
@@ -23,7 +24,7 @@ class Gap(NamedTuple):
     def verdict(self) -> str:
         if self.low is None or self.high is None:
             return "unknown"
-        return "better" if self.low > 0 else "worse" if self.high < 0 else "within noise"
+        return "better" if self.low > NEGLIGIBLE else "worse" if self.high < -NEGLIGIBLE else "within noise"
 
 
 def resampled_map(matches: Matches, resamples: int = RESAMPLES) -> np.ndarray:

@@ -4,18 +4,18 @@ import csv
 import html
 import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from slp_yolo.paths import replacing
 
 
 class Spread(NamedTuple):
-    mean: Decimal | None
-    deviation: Decimal | None
+    mean: Decimal | int | None
+    deviation: Decimal | int | None
 
 
 Cell = str | int | Decimal | Spread | None
@@ -77,7 +77,7 @@ class Table:
         return self._columns_with(str)
 
     def _grid(self, escape: Callable[[str], str]) -> list[list[str]]:
-        grid = [[escape(text(cell)) for cell in row] for row in (self.header, *self.rows)]
+        grid = [list(map(escape, map(text, self.header))), *([escape(text(cell)) for cell in row] for row in self.rows)]
         widths = [max(3, *map(len, column)) for column in zip(*grid, strict=True)]
         pads = [str.ljust if worded else str.rjust for worded in self.worded]
         return [[pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)] for row in grid]
@@ -95,7 +95,8 @@ class Table:
 
         spread, buffer = self._columns_with(Spread), io.StringIO()
         header = [(name, f"{name} sd") if two else name for name, two in zip(self.header, spread, strict=True)]
-        for row in (header, *self.rows):
+        rows: list[Sequence[Any]] = [header, *self.rows]
+        for row in rows:
             parts = (
                 cell if isinstance(cell, tuple) else [cell] * (1 + two) for cell, two in zip(row, spread, strict=True)
             )
@@ -114,7 +115,9 @@ class Table:
         columns = "".join("l" if worded else "r" for worded in self.worded)
         caption = _latex(text(f"{self.title}. {self.note}"))
         body = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"]
-        return "\n".join([r"\begin{table}", r"\centering", rf"\caption{{{caption}}}", *body, r"\end{table}", ""])
+        return "\n".join(
+            [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}\smallskip", *body, r"\end{table}", ""]
+        )
 
     def write(self, folder: Path) -> None:
         # Without the byte-order mark, Excel misreads names that are not ASCII.

@@ -30,7 +30,7 @@ def report(
     with _plain_errors():
         checked_device(device)
         detectors = [Detector(path, imgsz, device, threads) for path in models]
-        exam, out = Exam.of(data, split and split.value, _say), out or increment_path("runs/report", sep="-")
+        exam, out = Exam.of(data, split and split.value, _say), out or increment_path("runs/report")
         with output_folder(out, exam.dataset) as folder:
             findings = measure(detectors, exam, Exam.of(second, None, _say) if second else None, _say)
             tables = write_page(findings, folder)

@@ -58,6 +58,8 @@ def study(
     estimate: Annotated[bool, typer.Option("--estimate", help="Only say how long it would take.")] = False,
 ) -> None:
     """Train a study's variants over seeds and compare them. Run it again to resume. Exits with 1 if a run fails."""
+    from ultralytics.utils.files import increment_path
+
     from slp_yolo.analysis.study.conduct import Conductor, narrowed
     from slp_yolo.analysis.study.definition import read_study, shipped
     from slp_yolo.analysis.study.results import read_results
@@ -68,7 +70,7 @@ def study(
                 found = read_study(str(file))
                 _say(f"{stem:<23}{len(found.variants)} variants  {found.title}")
         elif name.lower().endswith(".json"):
-            _tables(read_results(Path(name)), Path(name).parent)
+            _tables(read_results(Path(name)), increment_path(out / "tables", mkdir=True))
         elif data is None:
             raise typer.BadParameter("a study needs a dataset to train on", param_hint="--data")
         else:

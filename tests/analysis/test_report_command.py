@@ -146,6 +146,13 @@ def test_bad_input_gets_a_message_and_nothing_is_overwritten(trained):
     assert not Path("runs/report").exists()
 
 
+def test_scoring_on_the_training_photos_is_called_out(trained):
+    data, model = trained
+    same = data.with_name("same.yaml")
+    same.write_text(data.read_text().replace("images/train", "images/val"))
+    assert "hold a twin of 6 of the 6 val photos" in command("report", model, "--data", same, "--threads", 1)[1]
+
+
 def test_models_are_named_after_their_runs():
     paths = ["a/train/weights/best.pt", "b/train/weights/best.pt", "c/weights/last.pt", "peer.onnx"]
     assert model_names(list(map(Path, paths))) == ["train (1)", "train (2)", "c/last.pt", "peer.onnx"]

@@ -72,7 +72,7 @@ def test_a_killed_study_resumes_and_carries_on_past_failures(data):
     assert "no neck, seed 0: failed. aux=True needs" in output
     assert "Failed: typo; no neck." in output
     assert "Resuming after epoch" in (first / "train.log").read_text()
-    (table,) = Path("runs/study").glob("mine-*/table.csv")
+    table = Path("runs/study/mine/table.csv")
     rows = list(csv.DictReader(table.read_text("utf-8-sig").splitlines()))
     assert [(row["Variant"], row["Seeds"], row["Verdict"]) for row in rows] == [
         ("plain", "1", "reference"),
@@ -87,7 +87,7 @@ def test_a_killed_study_resumes_and_carries_on_past_failures(data):
     code, output = command(*arguments)
     assert (code, table.read_bytes()) == (0, before)
     assert "2 of 2 runs are done already" in output
-    (newer,) = set(Path("runs/study").glob("mine-*/results.json")) - {table.with_name("results.json")}
+    newer = Path("runs/study/mine-2/results.json")
     assert all(variant["runs"][0]["scores"]["FPS"] > 0 for variant in json.loads(newer.read_text())["variants"])
 
 
@@ -191,7 +191,7 @@ def test_a_recipe_file_leaves_each_variants_own_arguments_in_force(data):
         ("replace: {MSLSAM: nn.Identity}", "icc: 0", "line 6: `icc:` is not a setting here"),
         ("model: tiny.yaml", "", "line 5: plain has no model"),
         ("tiny.yaml", "absent.yaml", "absent.yaml"),
-        ("epochs: 2", "epoch: 2", "'epoch' is not a valid YOLO argument"),
+        ("epochs: 2", "epoch: 2", "line 3: 'epoch' is not a valid YOLO argument"),
         ("epochs: 2", "epochs: many", "epochs=many"),
         ("epochs: 2", "seed: 2", "seed= is set by the study"),
         (STUDY, "", "settings are expected"),
@@ -256,12 +256,12 @@ def test_results_of_format_1_open_and_later_formats_are_refused():
     stored = {"title": "T", "columns": ["mAP", "AP_G4"], "conditions": "", "boxes": {"G4": 0}, "variants": variants}
     Path("results.json").write_text(json.dumps({"slp_yolo_study": 1, **stored}))
     assert command("study", "results.json")[0] == 0
-    assert Path("table.csv").read_text("utf-8-sig").splitlines() == [
+    assert Path("runs/study/tables/table.csv").read_text("utf-8-sig").splitlines() == [
         "Variant,Start,Seeds,mAP,mAP sd,AP G4 (n=0),AP G4 (n=0) sd,mAP gap,Verdict,Published mAP",
         "a,random,3,41.0,1.0,n/a,n/a,n/a,reference,50.0",
         "b,random,3,42.0,1.0,n/a,n/a,1.0,within noise,50.0",
         "c,random,3,31.0,1.0,n/a,n/a,-10.0,worse,50.0",
     ]
-    assert "mAP,c,b,-11.0,-13.3,-8.7,worse" in Path("gaps.csv").read_text()
+    assert "mAP,c,b,-11.0,-13.3,-8.7,worse" in Path("runs/study/tables/gaps.csv").read_text()
     Path("results.json").write_text(json.dumps({"slp_yolo_study": 2, **stored}))
     assert "newer slp-yolo" in command("study", "results.json")[1]

@@ -10,8 +10,8 @@ import numpy as np
 from slp_yolo.analysis.detector import Detector, frames_per_second
 from slp_yolo.analysis.noise import resampled_map
 from slp_yolo.analysis.scorer import Scorer
-from slp_yolo.data.dataset import DataError, Dataset, Problem
-from slp_yolo.data.leaks import leaks_from
+from slp_yolo.data.dataset import DataError, Dataset, Photo, Problem
+from slp_yolo.data.leaks import leaks_from, repeated_splits
 from slp_yolo.data.load import load_dataset, read_dataset
 from slp_yolo.engine.scores import Scores, at_confidence
 
@@ -80,22 +80,26 @@ def model_names(paths: Sequence[Path]) -> list[str]:
     return [f"{name} ({i})" if names.count(name) > 1 else name for i, name in enumerate(names, 1)]
 
 
+def _twins(train: list[Photo], exam: Exam) -> int:
+    """How many of the scored photos are among the training photos, as the same file or a copy."""
+    photos = exam.dataset.splits[exam.split]
+    both = replace(exam.dataset, splits={exam.split: photos, "train": train})
+    return len(photos) if repeated_splits(both) else len(leaks_from(both, exam.split))
+
+
 def _warnings(exam: Exam, second: Exam | None) -> list[str]:
     found = []
-    if exam.split == "val":
-        found.append(
-            "These are the val photos. They chose the confidence, and usually the checkpoint, so they flatter."
-        )
+    if "val" in (exam.split, repeated_splits(exam.dataset).get(exam.split)):
+        found.append("These photos chose the confidence, and usually the checkpoint, so they flatter the models.")
     with suppress(DataError):  # the training photos need not be at hand
-        train = read_dataset(exam.dataset.source, ["train"])[0].splits.get("train", [])
-        for scored in (exam, second) if train else ():
-            if scored:
-                splits = {scored.split: scored.dataset.splits[scored.split], "train": train}
-                if twins := len(leaks_from(replace(scored.dataset, splits=splits), scored.split)):
-                    found.append(
-                        f"{twins} of the {scored} have a twin among the training photos. A model that was trained "
-                        "on those twins scores too high; slp-yolo's trainer leaves out twins of its own val and test."
-                    )
+        # A folder without splits serves as the first split that is asked for, so it is not taken for training photos.
+        train = read_dataset(exam.dataset.source, [exam.split, "train"])[0].splits.get("train")
+        found += [
+            f"The training photos hold a twin of {twins} of the {scored}. A model that has seen such twins scores too "
+            "high. slp-yolo's trainer leaves out those of its own val and test; Ultralytics' does not."
+            for scored in (exam, second)
+            if train and scored and (twins := _twins(train, scored))
+        ]
     return found
 
 

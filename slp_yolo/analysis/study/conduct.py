@@ -7,13 +7,15 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from ultralytics.utils.files import increment_path
+
 from slp_yolo.analysis.detector import Detector, checked_device, frames_per_second
 from slp_yolo.analysis.study import dispatch
 from slp_yolo.analysis.study.definition import Study
-from slp_yolo.analysis.study.identity import digest
 from slp_yolo.analysis.study.plan import Job, Row, plan, write_json
 from slp_yolo.analysis.study.results import FORMAT, Results
 from slp_yolo.data.dataset import DataError, Problem
+from slp_yolo.data.leaks import repeated_splits
 from slp_yolo.data.load import load_dataset
 from slp_yolo.engine.cpu import usable_cores
 
@@ -52,7 +54,7 @@ class Conductor:
             self.dataset.split(needed)
         self.rows = plan(study, self.dataset, typed, self.split, out / "trained")
         threads = (study.train | typed).get("threads") or max(usable_cores() // len(devices), 1)
-        self.places = [{"device": device, "threads": threads} for device in devices]
+        self.places: list[dispatch.Place] = [{"device": device, "threads": threads} for device in devices]
         for row in self.rows:
             if row.failure:
                 say(f"{row.variant.name} cannot be trained. {row.failure}")
@@ -95,9 +97,8 @@ class Conductor:
         """Measured now, one model after the other, because runs that shared the machine would skew each other."""
         runs = [run for variant in variants for run in [run for run in variant["runs"] if "scores" in run][:1]]
         files = (self.out / run["folder"] / "weights" / "best.pt" for run in runs)
-        scorers = [
-            Detector(file, **self.places[0]).score(self.dataset.source, self.split, fraction=0.01) for file in files
-        ]
+        detectors = (Detector(file, **self.places[0]) for file in files)
+        scorers = [detector.score(self.dataset.source, "val", fraction=[1, 2]) for detector in detectors]  # two photos
         for run, speed in zip(runs, frames_per_second(scorers) if runs else [], strict=True):
             run["scores"]["FPS"] = speed
 
@@ -105,12 +106,16 @@ class Conductor:
         def shared(name: str) -> str:
             return " or ".join(dict.fromkeys(str(row.settled[name]) for row in self.rows if row.jobs))
 
-        chosen = " They also chose each checkpoint, so they flatter it." if self.split == "val" else ""
+        seen = {
+            "val": " They also chose each checkpoint, so they flatter it.",
+            "train": " They are the training photos.",
+        }
+        chosen = seen.get(repeated_splits(self.dataset).get(self.split, self.split), "")
         photos = f"{len(self.dataset.splits[self.split])} {self.split} photos"
         return f"{shared('epochs')} epochs at {shared('imgsz')} px, scored on {photos}.{chosen}"
 
     def collect(self) -> tuple[Results, Path]:
-        """Write `results.json` in a folder that is named by the runs, so that other settings never overwrite it."""
+        """Write `results.json` in a new folder."""
         variants: list[dict[str, Any]] = [
             {
                 "name": row.variant.name,
@@ -134,8 +139,6 @@ class Conductor:
             "boxes": boxes[0] if boxes else {},
             "variants": variants,
         }
-        runs = [(variant["name"], [run["folder"] for run in variant["runs"]]) for variant in variants]
-        folder = self.out / f"{self.study.file.stem}-{digest([runs, self.split])[:8]}"
-        folder.mkdir(parents=True, exist_ok=True)
+        folder = increment_path(self.out / self.study.file.stem, mkdir=True)
         write_json(folder / "results.json", results)
         return results, folder

@@ -56,6 +56,7 @@ class Study:
     seeds: int
     columns: list[str]
     train: dict[str, Any]
+    train_lines: dict[str, int]
     variants: list[Variant]
 
 
@@ -82,7 +83,7 @@ class _Loader(yaml.SafeLoader):
 
 
 _Loader.add_constructor("tag:yaml.org,2002:map", _Loader.settings)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _loader, node: node.value)
 # `yolo` reads 1e-3 and None on its command line, but YAML 1.1 would leave them as text.
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), "+-0123456789")
 _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("^None$"), "N")
@@ -112,8 +113,8 @@ def read_study(name: str) -> Study:
     for column in columns:
         _check_column(file, document, "columns", column)
     variants = [_variant(file, study, key) for key in study["variants"]]
-    title, train = study.get("title", file.stem), dict(study.get("train", {}))
-    return Study(file, title, study.get("seeds", 3), list(dict.fromkeys(columns)), train, variants)
+    title, seeds, train = study.get("title", file.stem), study.get("seeds", 3), study.get("train", {})
+    return Study(file, title, seeds, list(dict.fromkeys(columns)), dict(train), train and train.lines, variants)
 
 
 def _fault(file: Path, settings: _Settings, key: str, cause: str, remedy: str) -> DataError:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ultralytics.cfg import get_cfg
 from ultralytics.nn.tasks import load_checkpoint, yaml_model_load
-from ultralytics.utils import DEFAULT_CFG_DICT, YAML
+from ultralytics.utils import DEFAULT_CFG_DICT, YAML, remove_colorstr
 from ultralytics.utils.checks import check_yaml
 from ultralytics.utils.downloads import attempt_download_asset
 
@@ -20,6 +20,7 @@ from slp_yolo.analysis.study.definition import Study, Variant
 from slp_yolo.analysis.study.identity import data_digest, digest, file_digests
 from slp_yolo.data.batches import select
 from slp_yolo.data.dataset import DataError, Dataset
+from slp_yolo.data.leaks import drop_leaks
 from slp_yolo.engine import arguments
 from slp_yolo.engine.imagenet import load_imagenet
 from slp_yolo.engine.model import SLPModel
@@ -69,7 +70,7 @@ def is_rtdetr(config: dict[str, Any]) -> bool:
 
 def one_line(error: BaseException) -> str:
     """An error as a table can hold it."""
-    words = " ".join(str(error).split())
+    words = " ".join(remove_colorstr(str(error)).split())
     return (words if isinstance(error, ValueError | OSError | ImportError) else f"{type(error).__name__}: {words}")[
         :400
     ]
@@ -140,12 +141,17 @@ def _settled(config: dict[str, Any], args: dict[str, Any], dataset: Dataset) -> 
 
 def plan(study: Study, dataset: Dataset, typed: dict[str, Any], split: str, folder: Path) -> list[Row]:
     """A fault in what all variants share is raised. One in a single variant becomes its `failure`."""
+    place = ""
     try:
-        _expanded(study, study.train)
+        for name, value in study.train.items():
+            place = f"{study.file}, line {study.train_lines[name]}: "
+            _expanded(study, {name: value})
+        place = ""
         typed = _expanded(study, typed)
     except (ValueError, TypeError, OSError) as error:
-        raise DataError(one_line(error).removeprefix("TypeError: ")) from error
+        raise DataError(place + one_line(error).removeprefix("TypeError: ")) from error
     data, rows = data_digest(dataset), [Row(variant) for variant in study.variants]
+    kept = drop_leaks(dataset)  # as each run will
     versions = [version(package) for package in ("slp-yolo", "ultralytics")]
     for row in rows:
         try:
@@ -153,7 +159,7 @@ def plan(study: Study, dataset: Dataset, typed: dict[str, Any], split: str, fold
                 config, args = model_and_arguments(study, row.variant, typed)
                 config["nc"] = len(dataset.names)
                 row.start, weights = _start(study, config, args)
-                row.settled = _settled(config, args, dataset)
+                row.settled = _settled(config, args, kept)
         except Exception as error:  # a user's layer table can fail in any way
             row.failure = f"{study.file.name}, line {row.variant.line}: {one_line(error)}"
             continue

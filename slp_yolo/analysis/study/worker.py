@@ -32,7 +32,7 @@ from slp_yolo.data.load import load_dataset
 from slp_yolo.data.write import write_into
 from slp_yolo.engine import arguments
 
-TIMED_STEPS = 5
+TIMED_STEPS = 4
 
 
 class _TimedEnoughError(Exception):
@@ -78,12 +78,12 @@ def pace(job: Job, place: dict[str, Any]) -> float:
     def note(trainer: Any) -> None:
         float(trainer.loss.detach())  # waits for a GPU
         moments.append(time.perf_counter())
-        if len(moments) == min(TIMED_STEPS, len(trainer.train_loader) * trainer.epochs):
+        if len(moments) > min(TIMED_STEPS, len(trainer.train_loader) * trainer.epochs - 1):
             raise _TimedEnoughError
 
     with TemporaryDirectory() as scratch:
         model = _new_model(job, Path(scratch), place)
-        model.add_callback("on_train_epoch_start", lambda _trainer: moments or moments.append(time.perf_counter()))
+        model.add_callback("on_train_start", lambda _trainer: moments.append(time.perf_counter()))
         model.add_callback("on_train_batch_end", note)
         with suppress(_TimedEnoughError):
             model.train(**_arguments(job, Path(scratch), place) | {"save": False, "plots": False})
