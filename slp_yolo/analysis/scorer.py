@@ -25,7 +25,7 @@ class Scorer(Validator):
     """Set the three options, then call it with a model."""
 
     stretched = False  # RT-DETR takes photos stretched to a square, and gives boxes as shares of it
-    hidden = 0.0  # the share of each fruit to cover
+    hidden = 0.0  # the share of each box to cover
     watched = False  # whether to keep attention maps
     watcher: Watcher | None = None
 

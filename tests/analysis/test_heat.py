@@ -71,22 +71,24 @@ class RedDetector(nn.Module):
 
 def test_grad_cam_is_the_positive_part_of_what_raises_the_kept_scores():
     picture = torch.rand(1, 3, 4, 5, generator=torch.Generator().manual_seed(0))
-    expected = (picture[0, 0] - picture[0, 1]).relu()
-    assert GradCAM(RedDetector(), 0.2)(picture) == pytest.approx((expected / expected.max()).numpy(), abs=1e-5)
-    assert not GradCAM(RedDetector(), 0.99)(picture).any()
+    evidence = picture[0, 0] - picture[0, 1]
+    score, maps = (4 * evidence - 2).sigmoid(), GradCAM(RedDetector(), 0.2)(picture)
+    by_cell = (score > 0.2) * score * (1 - score) * evidence
+    for name, expected in (("Grad-CAM", evidence.relu()), ("HiResCAM", by_cell.relu())):
+        assert maps[name] == pytest.approx((expected / expected.max()).numpy(), abs=1e-5)
+    assert not GradCAM(RedDetector(), 0.99)(picture)["Grad-CAM"].any()
 
 
-@given(st.integers(0, 30), st.integers(0, 30), st.integers(20, 60), st.booleans())
-def test_hiding_covers_a_growing_band_of_the_fruit_with_background(x, y, length, upright):
-    w, h = (10, length) if upright else (length, 10)
-    photo = Photo(Path("a.jpg"), 400, 200, np.float32([[x / 200, y / 100, (x + w) / 200, (y + h) / 100]]), np.zeros(1))
-    whole = torch.zeros(3, 100, 200)
+@given(st.integers(0, 30), st.integers(0, 30), st.integers(50, 120), st.integers(50, 120))
+def test_hiding_covers_a_growing_share_of_the_box_with_background(x, y, w, h):
+    photo = Photo(Path("a.jpg"), 800, 600, np.float32([[x / 400, y / 300, (x + w) / 400, (y + h) / 300]]), np.zeros(1))
+    whole = torch.zeros(3, 300, 400)
     whole[:, y : y + h, x : x + w] = 1
     before = whole
-    for share in (0.2, 0.4, 0.6):
+    for share in (0, 0.05, 0.2, 0.5):
         pixels = whole.clone()
         hide_fruit(pixels, photo, share)
         assert (pixels <= before).all()
-        assert float(pixels.sum()) / 30 == pytest.approx((1 - share) * length, abs=1.01)
+        assert 1 - float(pixels.sum() / whole.sum()) == pytest.approx(share, rel=0.15)
         assert pixels[0, y, x] == pixels[0, y + h - 1, x + w - 1] == 1
         before = pixels

@@ -100,7 +100,7 @@ def test_a_report_on_our_model_and_stock_ones(trained):
     assert [row["Verdict"] for row in rows("runs/report", "gaps")][:2] == ["worse", "worse"]
     assert [row["Class"] for row in rows("runs/report", "classes")] == ["<b>&_%"] * 3 + ["'=1+1"] * 3
     hidden = rows("runs/report", "occlusion")[0]
-    assert float(hidden["60% hidden"]) < float(hidden["0% hidden"]) == float(ours["mAP"])
+    assert float(hidden["20% hidden"]) < float(hidden["0% hidden"]) == float(ours["mAP"])
     assert int(rows("runs/report", "cost")[0]["Parameters"]) == sum(
         p.numel() for p in YOLO(model).model.fuse().parameters()
     )

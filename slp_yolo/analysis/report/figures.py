@@ -122,7 +122,9 @@ def _ecs(entries: list[Entry]) -> Table:
 
 def _occlusion(entries: list[Entry]) -> Table:
     header = ["Model", *(f"{share:.0%} hidden" for share in entries[0].hidden)]
-    note = "A band across each fruit's long side is covered with background from the same photo, alike for every model."
+    note = (
+        "An ellipse with this share of each box's area is filled with the photo's own background, for all models alike."
+    )
     rows: list[list[Cell]] = [[entry.name, *map(percent, entry.hidden.values())] for entry in entries]
     return Table("occlusion", "mAP with part of each fruit hidden", header, rows, note)
 
@@ -176,5 +178,5 @@ def charts(findings: Findings) -> dict[str, tuple[str, str]]:
         lines = {m: [] if p is None else (100 * np.c_[RECALLS, p[0]]).tolist() for m, p in precisions.items()}
         found[f"pr-{number}"] = f"{name}, at IoU 0.5", line_chart(lines, "Recall (%)", "Precision (%)", True)
     lines = {entry.name: [(100 * share, 100 * (ap or 0)) for share, ap in entry.hidden.items()] for entry in entries}
-    found["occlusion"] = "", line_chart(lines, "Share of each fruit hidden (%)", "mAP", True)
+    found["occlusion"] = "", line_chart(lines, "Share of each box hidden (%)", "mAP", True)
     return found

@@ -15,7 +15,7 @@ from slp_yolo.data.leaks import leaks_from, repeated_splits
 from slp_yolo.data.load import load_dataset, read_dataset
 from slp_yolo.engine.scores import Scores, at_confidence
 
-HIDDEN_SHARES = (0.2, 0.4, 0.6)
+HIDDEN_SHARES = (0.02, 0.05, 0.1, 0.2)  # of the box; a fifth already cuts most fruit in two
 USUAL_CONF = 0.25  # for pictures, where no confidence can be tuned
 Say = Callable[[str], None]
 
@@ -51,7 +51,7 @@ class Entry:
     scorer: Scorer
     scores: Scores
     resampled: np.ndarray
-    hidden: dict[float, float | None] = field(default_factory=dict)  # mAP by the share of each fruit that is covered
+    hidden: dict[float, float | None] = field(default_factory=dict)  # mAP by the share of each box that is covered
     second: Scorer | None = None
 
     @property

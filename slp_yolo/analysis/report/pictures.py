@@ -112,7 +112,7 @@ def _heated(rgb: np.ndarray, heat: Heat) -> np.ndarray:
     return (0.6 * colours[..., ::-1] + 0.4 * rgb.mean(2, keepdims=True)).astype(np.uint8)
 
 
-def _grad_cam(entry: Entry, cam: GradCAM, photo: Photo) -> Heat:
+def _grad_cam(entry: Entry, cam: GradCAM, photo: Photo) -> dict[str, Heat]:
     scorer = entry.scorer
     rgb = read_photo(photo.path, max(scorer.dataloader.shape))
     h, w = rgb.shape[:2]
@@ -121,7 +121,7 @@ def _grad_cam(entry: Entry, cam: GradCAM, photo: Photo) -> Heat:
         rgb = cv2.resize(rgb, (w, h))
     padded = np.pad(rgb, ((0, -h % scorer.stride), (0, -w % scorer.stride), (0, 0)), constant_values=114)
     picture = torch.from_numpy(padded).to(scorer.device).permute(2, 0, 1)[None] / 255
-    return Heat.cut(cam(picture), np.array([0, 0, w, h]))
+    return {name: Heat.cut(values, np.array([0, 0, w, h])) for name, values in cam(picture).items()}
 
 
 def heat_maps(entries: list[Entry]) -> list[list[Picture]]:
@@ -137,9 +137,8 @@ def heat_maps(entries: list[Entry]) -> list[list[Picture]]:
             if gate and watcher and np.ptp(gate.values) > 1e-4 * gate.values.max():
                 caption = f"{entry.name}: {watcher.block} gate, {gate.values.min():.2f} to {gate.values.max():.2f}"
                 rows[-1].append(_whole(caption, photo, _heated(rgb, gate)))
-            if cam:
-                heat = _grad_cam(entry, cam, photo)
-                caption = f"{entry.name}: Grad-CAM" + ("" if heat.values.any() else ", nothing detected")
+            for name, heat in _grad_cam(entry, cam, photo).items() if cam else ():
+                caption = f"{entry.name}: {name}" + ("" if heat.values.any() else ", empty")
                 rows[-1].append(_whole(caption, photo, _heated(rgb, heat)))
     return rows
 
