@@ -42,7 +42,7 @@ def errors(counted: list[int], true: list[int]) -> str:
 
 def measure(options: argparse.Namespace, folder: Path) -> Iterator[list[str]]:
     dataset = load_dataset(options.data, [options.split])
-    photos, counting = dataset.split(options.split), Counting(options.checkpoint)
+    photos, counting = dataset.split(options.split), Counting(options.checkpoint, options.conf)
     if "photos" in options.parts:
         counts = [counting.photo(read_photo(photo.path)[..., ::-1], None) for photo in photos]
         yield ["photos, all fruit", errors([sum(c.values()) for c in counts], [len(p.classes) for p in photos])]
@@ -78,6 +78,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint")
     parser.add_argument("--data", default="chili-field.yaml")
+    parser.add_argument("--conf", type=float, help="for counting; by default the stored one")
     parser.add_argument("--split", default="val")
     parser.add_argument("--parts", nargs="+", default=["photos", "pans", "tiles"])
     with tempfile.TemporaryDirectory() as scratch:

@@ -119,6 +119,7 @@ def test_validation_boxes_map_back_to_the_photo(store, shape, stride):
     by_path = {str(photo.path): photo for photo in store.photos}
     for batch in ValBatches(store, 4, shape, stride):
         size = batch["img"].shape[2:]
+        assert batch["img"].is_contiguous()
         for i, box in enumerate(xywh2xyxy(batch["bboxes"]) * torch.tensor(size[::-1] * 2)):
             photo = by_path.pop(batch["im_file"][i])
             x1, y1, x2, y2 = box.round().int().tolist()

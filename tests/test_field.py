@@ -57,7 +57,9 @@ def test_the_demo_learns_and_says_that_it_is_synthetic(demo):
     assert len(list((out / "synthetic-predictions").iterdir())) == 8
 
 
-@pytest.mark.parametrize(("kind", "bits", "gap"), [("onnx", None, 0.001), ("onnx", 8, 0.04), ("openvino", 8, 0.04)])
+@pytest.mark.parametrize(
+    ("kind", "bits", "gap"), [("onnx", None, 0.001), ("ncnn", None, 0.003), ("onnx", 8, 0.04), ("openvino", 8, 0.04)]
+)
 def test_an_export_scores_like_its_checkpoint(best, kind, bits, gap):
     file = YOLO(best).export(format=kind, quantize=bits, fraction=32 if bits else 1.0)
     expected, actual = (YOLO(f).val(data=DATA, rect=False, plots=False).box.map for f in (best, file))
@@ -76,7 +78,7 @@ def test_no_activation_comes_near_the_limit_of_float16(best, photos):
 
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
             result = function(*args, **kwargs or {})
-            if isinstance(result, torch.Tensor) and result.is_floating_point():
+            if isinstance(result, torch.Tensor) and result.is_floating_point() and "empty" not in str(function):
                 self.value = max(self.value, float(result.abs().max()))
             return result
 

@@ -166,3 +166,24 @@ def test_tr_loss_equals_a_plain_loop(seed, count, channels):
             filled = torch.where(visible, roi, roi[:, visible].mean(1)[:, None, None])
             terms.append(float(F.mse_loss(filled, roi)))
     assert float(tr_loss(maps, strides, targets, places)) == pytest.approx(sum(terms) / max(len(terms), 1), abs=1e-10)
+
+
+@given(st.floats(120, 300), st.floats(4, 60), st.floats(0, 10))
+def test_a_long_fruit_goes_only_to_anchors_that_can_span_it(length, width, shift):
+    maps = levels(0, 1, 3 + 32, (8, 16, 32, 64), (320, 320))
+    flat, anchors = torch.cat([m.flatten(2) for m in maps], 2), Anchors.of(maps, (8.0, 16.0, 32.0, 64.0))
+    flat[:, :3, :1600] += 20  # the finest level is the confident one, as it soon is in training
+    box = torch.tensor([100 + shift, 10, 100 + shift + width, 10 + length])
+    targets = Targets.padded(torch.tensor([[0]]), box[None, None], torch.tensor([[0]]))
+    head = {"scores": flat[:, :3], "boxes": flat[:, 3:]}
+    assigned = DetectionLoss(False, 1, 1, 1, reach=7).assign(head, anchors, targets)
+    spans = [
+        max(x - box[0], y - box[1], box[2] - x, box[3] - y) <= 7 * stride + 1e-3
+        for (x, y), stride in zip(anchors.points.tolist(), anchors.strides.tolist(), strict=True)
+    ]
+    chosen = assigned.slot[assigned.valid].tolist()
+    if any(able and inside for able, inside in zip(spans, anchors.inside(box[None])[0], strict=True)):
+        assert all(spans[anchor] for anchor in chosen)
+    else:
+        unlimited = DetectionLoss(False, 1, 1, 1).assign(head, anchors, targets)
+        assert chosen == unlimited.slot[unlimited.valid].tolist()

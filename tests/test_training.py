@@ -9,6 +9,7 @@ import pytest
 import torch
 from PIL import Image
 from ultralytics import YOLO
+from ultralytics.models.yolo.detect import DetectionTrainer
 from ultralytics.nn.tasks import DetectionModel
 from ultralytics.utils import DEFAULT_CFG_DICT, YAML
 
@@ -191,6 +192,7 @@ def test_a_stock_model_opts_in_and_stays_a_stock_checkpoint(scenes, name):
         ("slpnet.yaml", {"resume": True}, "model=last.pt"),
         ("yolov8n-chili.yaml", {"aux": True}, "GhostPAN"),
         ("yolov8n.yaml", {"icc": 0.35}, "add slp=True"),
+        ("slpnet.yaml", {"icc": 0.1, "trainer": DetectionTrainer}, "icc= needs a trainer"),
         ("yolov8n-seg.yaml", {"slp": True}, "detection models only"),
     ],
 )

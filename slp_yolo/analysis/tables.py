@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from slp_yolo.paths import replacing
+from slp_yolo.text import as_csv_text
 
 
 class Spread(NamedTuple):
@@ -89,9 +90,7 @@ class Table:
         """A mean and its deviation get a column each."""
 
         def field(cell: Cell) -> object:
-            # A spreadsheet runs a cell that starts like a formula, unless an apostrophe marks it as text.
-            formula = isinstance(cell, str) and cell.lstrip()[:1] in ("=", "+", "-", "@")
-            return f"'{cell}" if formula else "n/a" if cell is None else cell
+            return as_csv_text(cell) if isinstance(cell, str) else "n/a" if cell is None else cell
 
         spread, buffer = self._columns_with(Spread), io.StringIO()
         header = [(name, f"{name} sd") if two else name for name, two in zip(self.header, spread, strict=True)]

@@ -1,13 +1,13 @@
 """`slp-yolo data ...`: check, convert, split and augment datasets."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import Enum
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from slp_yolo.cli.output import plain_errors, say
 
 if TYPE_CHECKING:
     from slp_yolo.data.dataset import Dataset
@@ -30,25 +30,10 @@ To = Annotated[Format, typer.Option(help="The label format to write.")]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
 
 
-def _say(text: object, err: bool = False) -> None:
-    typer.echo(str(text).encode(errors="backslashreplace").decode(), err=err)  # file names need not be text
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    from slp_yolo.data.dataset import DataError
-
-    try:
-        yield
-    except (DataError, OSError) as error:
-        _say(f"Error: {error}", err=True)
-        raise typer.Exit(1) from None
-
-
 def _read(data: str) -> "Dataset":
     from slp_yolo.data.load import load_dataset
 
-    return load_dataset(data, report=lambda note: _say(note, err=True))
+    return load_dataset(data, report=lambda note: say(note, err=True))
 
 
 def _done(dataset: "Dataset", written: Path, to: Format) -> None:
@@ -57,9 +42,9 @@ def _done(dataset: "Dataset", written: Path, to: Format) -> None:
     from slp_yolo.data.write import left_behind
 
     for line in left_behind(dataset, to.value):
-        _say(line, err=True)
+        say(line, err=True)
     # Read back, so that the counts are those of the files and not of our intent.
-    _say(f"{count_text(load_dataset(written, report=lambda _note: None))}\n\nWrote {written}")
+    say(f"{count_text(load_dataset(written, report=lambda _note: None))}\n\nWrote {written}")
 
 
 @app.command()
@@ -71,12 +56,12 @@ def check(
     from slp_yolo.data.check import check_dataset, summary
     from slp_yolo.data.report import write_report
 
-    with _plain_errors():
+    with plain_errors():
         findings = check_dataset(data)
-        _say(summary(findings))
+        say(summary(findings))
         numbered = (Path("runs", f"check-{number}" if number > 1 else "check") for number in count(1))
         page = write_report(findings, out or next(folder for folder in numbered if not folder.exists()))
-        _say(f"\nReport: {page} and {page.with_suffix('.json').name}")
+        say(f"\nReport: {page} and {page.with_suffix('.json').name}")
     raise typer.Exit(0 if findings.ok else 1)
 
 
@@ -85,7 +70,7 @@ def convert(data: Data, out: Out, to: To = Format.yolo) -> None:
     """Copy a dataset with its labels in another format."""
     from slp_yolo.data.write import write_dataset
 
-    with _plain_errors():
+    with plain_errors():
         dataset = _read(data)
         _done(dataset, write_dataset(dataset, out, to.value), to)
 
@@ -107,7 +92,7 @@ def split(
         shares = [float(part) for part in ratios.split(":")]
     except ValueError:
         raise typer.BadParameter("write numbers with colons between, such as 7:2:1", param_hint="--ratios") from None
-    with _plain_errors():
+    with plain_errors():
         dataset = split_dataset(_read(data), shares, seed, burst)
         _done(dataset, write_dataset(dataset, out, to.value), to)
 
@@ -123,6 +108,6 @@ def augment(
     """Copy a dataset, adding flipped, cropped, recoloured, noisy, blurred and sharpened copies of its train photos."""
     from slp_yolo.data.offline import augment_dataset
 
-    with _plain_errors():
+    with plain_errors():
         dataset = _read(data)
         _done(dataset, augment_dataset(dataset, out, copies, seed, to.value), to)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from slp_yolo.cli.data import _say
+from slp_yolo.cli.output import say
 
 
 def count(
@@ -31,13 +31,13 @@ def count(
         counting = Counting(model, conf, tracker, tile=tile, imgsz=imgsz, device=device)
         counted = counting.run(source, out, annotate)
     except (OSError, TypeError, ValueError) as error:  # Ultralytics raises TypeError for a file that is no model
-        _say(f"Error: {error}", err=True)
+        say(f"Error: {error}", err=True)
         raise typer.Exit(2) from None
     totals = (f"{sum(c.counts[name] for c in counted if c.counts)} {name}" for name in counting.names.values())
-    _say(f"{', '.join(totals)} in {len(counted)} file(s), above confidence {counting.conf:.3g}. Results are in {out}")
+    say(f"{', '.join(totals)} in {len(counted)} file(s), above confidence {counting.conf:.3g}. Results are in {out}")
     for item in counted:
         if item.error:
-            _say(f"Unreadable: {item.file}: {item.error}.", err=True)
+            say(f"Unreadable: {item.file}: {item.error}.", err=True)
     raise typer.Exit(int(any(item.error for item in counted)))
 
 
@@ -49,4 +49,4 @@ def demo(
     from slp_yolo.field.demo import run_demo
 
     ap50, pictures = run_demo(out, epochs)
-    _say(f"\nAP50 on synthetic scenes: {ap50:.2f}. Pictures of the predictions are in {pictures}")
+    say(f"\nAP50 on synthetic scenes: {ap50:.2f}. Pictures of the predictions are in {pictures}")

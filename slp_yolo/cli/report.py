@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from slp_yolo.cli.data import _plain_errors, _say
+from slp_yolo.cli.output import plain_errors, say
 from slp_yolo.cli.study import ScoredSplit
 
 
@@ -27,12 +27,12 @@ def report(
     from slp_yolo.analysis.report.page import write_page
     from slp_yolo.data.write import output_folder
 
-    with _plain_errors():
+    with plain_errors():
         checked_device(device)
         detectors = [Detector(path, imgsz, device, threads) for path in models]
-        exam, out = Exam.of(data, split and split.value, _say), out or increment_path("runs/report")
+        exam, out = Exam.of(data, split and split.value, say), out or increment_path("runs/report")
         with output_folder(out, exam.dataset) as folder:
-            findings = measure(detectors, exam, Exam.of(second, None, _say) if second else None, _say)
+            findings = measure(detectors, exam, Exam.of(second, None, say) if second else None, say)
             tables = write_page(findings, folder)
         shown = (tables[name].plain() for name in ("accuracy", "gaps", "second") if name in tables)
-        _say("\n" + "\n\n".join([*shown, *findings.warnings, f"Report: {out / 'report.html'}"]))
+        say("\n" + "\n\n".join([*shown, *findings.warnings, f"Report: {out / 'report.html'}"]))

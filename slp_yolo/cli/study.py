@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from slp_yolo.cli.data import _plain_errors, _say
+from slp_yolo.cli.output import plain_errors, say
 
 
 class Split(str, Enum):
@@ -31,10 +31,10 @@ def _typed(settings: list[str]) -> dict[str, Any]:
 def _tables(results: dict[str, Any], folder: Path) -> None:
     from slp_yolo.analysis.study.results import write_tables
 
-    _say(f"\n{write_tables(results, folder).plain()}\n\nTables and charts: {folder}")
+    say(f"\n{write_tables(results, folder).plain()}\n\nTables and charts: {folder}")
     failed = [v["name"] for v in results["variants"] if v["failure"] or any("failure" in run for run in v["runs"])]
     if failed:
-        _say(f"Failed: {'; '.join(failed)}. The same command tries again, and keeps the finished runs.", err=True)
+        say(f"Failed: {'; '.join(failed)}. The same command tries again, and keeps the finished runs.", err=True)
         raise typer.Exit(1)
 
 
@@ -64,18 +64,18 @@ def study(
     from slp_yolo.analysis.study.definition import read_study, shipped
     from slp_yolo.analysis.study.results import read_results
 
-    with _plain_errors():
+    with plain_errors():
         if name is None:
             for stem, file in shipped().items():
                 found = read_study(str(file))
-                _say(f"{stem:<23}{len(found.variants)} variants  {found.title}")
+                say(f"{stem:<23}{len(found.variants)} variants  {found.title}")
         elif name.lower().endswith(".json"):
             _tables(read_results(Path(name)), increment_path(out / "tables", mkdir=True))
         elif data is None:
             raise typer.BadParameter("a study needs a dataset to train on", param_hint="--data")
         else:
             chosen, devices = narrowed(read_study(name), only or [], seeds), [d.strip() for d in device.split(",")]
-            conductor = Conductor(chosen, data, _typed(settings or []), devices, split and split.value, out, _say)
+            conductor = Conductor(chosen, data, _typed(settings or []), devices, split and split.value, out, say)
             conductor.estimate()
             if not estimate:
                 conductor.train()

@@ -157,7 +157,7 @@ class ValBatches:
             boxes.append((photo.boxes * [w, h, w, h] + [left, top, left, top]) / [width, height, width, height])
             placements.append(((h / photo.height, w / photo.width), (left, top)))
         return {
-            "img": images.permute(0, 3, 1, 2),
+            "img": images.permute(0, 3, 1, 2).contiguous(),  # NCNN and TensorRT read memory without its strides
             "bboxes": xyxy2xywh(torch.from_numpy(np.concatenate(boxes)).float()),
             "cls": torch.from_numpy(np.concatenate([photo.classes for photo in photos])).float()[:, None],
             "batch_idx": torch.from_numpy(np.repeat(np.arange(len(photos)), [len(b) for b in boxes])).float(),

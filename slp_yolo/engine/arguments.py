@@ -60,6 +60,11 @@ class Arguments:
         _one_of("stock", "nanodet"),
         "Ultralytics' assigner with CIoU, BCE and DFL, or NanoDet's soft-label assigner with GIoU, QFL and DFL.",
     )
+    reach: bool | None = _argument(
+        None,
+        SWITCH,
+        "With `loss=stock`, assign a box only to anchors whose bins can span it: on for heads with under 16 bins.",
+    )
     aux: bool = _argument(False, SWITCH, "Train with NanoDet-Plus's auxiliary branch. Needs a GhostPAN.")
     transpose: float | None = _argument(
         None, SHARE, "Probability of swapping a picture's axes: 0.5, or 0 with `rect` or with either flip off."

@@ -75,9 +75,6 @@ class Exporter(exporter.Exporter):
         self.calibration = ValBatches(store, args.batch, tuple(self.imgsz))
         return self.calibration
 
-    def _transform_fn(self, data_item: dict[str, Any]) -> np.ndarray:
-        return np.ascontiguousarray(super()._transform_fn(data_item))
-
     def export_onnx(self) -> str:
         if self.args.format != "onnx" or self.args.quantize != 8:
             return super().export_onnx()

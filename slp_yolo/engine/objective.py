@@ -39,8 +39,12 @@ class Objective(nn.Module):
         self.dual = getattr(head, "one2one_cv2", None) is not None
         if self.dual and args.loss == "nanodet":
             raise ValueError("loss=nanodet cannot train an NMS-free head: use loss=stock.")
+        if args.reach and (args.loss == "nanodet" or head.reg_max == 1):
+            raise ValueError("reach=True needs loss=stock and a head with distance bins.")
+        reach = (head.reg_max - 1) * (head.reg_max < 16 if args.reach is None else args.reach)
+        weights = getattr(model, "class_weights", None)
         self.detection = DetectionLoss(
-            args.loss == "nanodet", args.box, args.cls, args.dfl, getattr(model, "class_weights", None), args.iou_loss
+            args.loss == "nanodet", args.box, args.cls, args.dfl, weights, args.iou_loss, reach
         )
         for name in ("icc", "tr"):
             if (kind := getattr(args, f"{name}_kind")) != name and not getattr(args, name):

@@ -108,6 +108,8 @@ class TrainerSetup(DetectionTrainer):
         self.world_size = int(os.environ["WORLD_SIZE"]) if RANK != -1 else 1
         if self.args.batch % self.world_size:
             raise ValueError(f"batch={self.args.batch} is shared by {self.world_size} processes: make it a multiple.")
+        if RANK != -1 and self.args.save_txt:  # stock's writer waits for every rank, but only the first validates
+            raise ValueError("save_txt=True does not work with several processes: use it with `yolo val` afterwards.")
         if RANK != -1 and not distributed.is_initialized():
             if self.device.type == "cuda":
                 listed = self.args.device.split(",")

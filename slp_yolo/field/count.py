@@ -22,6 +22,7 @@ from slp_yolo.data.photos import PHOTO_SUFFIXES, read_photo
 from slp_yolo.field.video import FOLLOW, Tally, Video, new_tracker
 from slp_yolo.paths import replacing
 from slp_yolo.plugin.modes import stored_conf
+from slp_yolo.text import as_csv_text
 
 FALLBACK_CONF = 0.25  # Ultralytics' own, for a model that stores none
 MARKER = ".slp-yolo-count"  # in an output folder, so that its annotated copies are never counted as photos
@@ -154,15 +155,10 @@ class Counting:
             temporary.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
         ):
             table = csv.writer(file)
-            table.writerow(["file", *map(_as_text, names), "total", "error"])
+            table.writerow(["file", *map(as_csv_text, names), "total", "error"])
             for item in counted:
                 numbers = [*item.counts.values(), sum(item.counts.values())] if item.counts else [""] * (len(names) + 1)
-                table.writerow([_as_text(item.file), *numbers, _as_text(item.error)])
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+                table.writerow([as_csv_text(item.file), *numbers, as_csv_text(item.error)])
 
 
 def _decoded(path: Path) -> np.ndarray | DataError | None:

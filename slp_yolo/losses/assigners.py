@@ -54,11 +54,18 @@ def _resolve(picks: Tensor, valid: Tensor, claim: Tensor, image: Tensor, batch: 
 
 @torch.no_grad()
 def task_aligned(
-    logits: Tensor, boxes: Tensor, anchors: Anchors, targets: Targets, k: int = 10, single: bool = False
+    logits: Tensor, boxes: Tensor, anchors: Anchors, targets: Targets, k: int = 10, single: bool = False, reach: int = 0
 ) -> Assignment:
-    """Ultralytics' assigner. Class `logits` are [B, nc, A] and `boxes` [B, 4, A]; `single` keeps one anchor a box."""
+    """Ultralytics' assigner. Class `logits` are [B, nc, A] and `boxes` [B, 4, A]; `single` keeps one anchor a box.
+
+    With `reach`, an anchor whose farthest bin, that many cells away, falls short of a box is no candidate for it,
+    unless all are so. Otherwise the finest level, which learns first, keeps long fruit and reports them in pieces.
+    """
     n, a = len(targets.image), logits.shape[2]
     inside = anchors.inside(targets.boxes) & targets.valid[:, None]
+    if reach:
+        able = inside & anchors.reaching(targets.boxes, reach)
+        inside = able | (inside & ~able.any(1, keepdim=True))
     overlap = _overlaps(boxes, targets, ciou=True) * inside
     metric = logits[targets.image, targets.classes].sigmoid().sqrt() * (overlap * overlap).pow(3)
     best, picks = metric.topk(min(k, a))

@@ -28,6 +28,7 @@ class DetectionLoss:
     dfl: float
     class_weights: Tensor | None = None
     iou: str | None = None  # in place of the loss's own: GIoU for NanoDet, CIoU for Ultralytics
+    reach: int = 0  # see `task_aligned`
 
     @torch.no_grad()
     def assign(self, head: dict[str, Tensor], anchors: Anchors, targets: Targets, single: bool = False) -> Assignment:
@@ -35,7 +36,7 @@ class DetectionLoss:
         boxes = corners(distances(head["boxes"]) * anchors.strides, anchors.points.T)
         if self.nanodet:
             return soft_label(head["scores"], boxes, anchors, targets)
-        return task_aligned(head["scores"], boxes, anchors, targets, 7 if single else 10, single)
+        return task_aligned(head["scores"], boxes, anchors, targets, 7 if single else 10, single, self.reach)
 
     def __call__(
         self, head: dict[str, Tensor], anchors: Anchors, targets: Targets, assigned: Assignment, size: tuple[int, int]

@@ -30,6 +30,13 @@ class Anchors(NamedTuple):
         x, y = self.points.T.contiguous()
         return ((x - centre[:, :1]).abs() < half[:, :1]) & ((y - centre[:, 1:]).abs() < half[:, 1:])
 
+    def reaching(self, boxes: Tensor, cells: int) -> Tensor:
+        """[N, 4] -> [N, A]: the centres from which all four sides of each box are at most `cells` away."""
+        centre, half = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]) / 2
+        x, y = self.points.T.contiguous()
+        farthest = torch.maximum((x - centre[:, :1]).abs() + half[:, :1], (y - centre[:, 1:]).abs() + half[:, 1:])
+        return farthest <= cells * self.strides
+
 
 def distances(logits: Tensor) -> Tensor:
     """[B, 4 * bins, A] -> [B, 4, A]: cells from the centre to the left, top, right and bottom."""

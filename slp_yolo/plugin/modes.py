@@ -69,6 +69,14 @@ def _smart_load(stock: Stock, yolo: Any, key: str) -> Any:
     return stock(yolo, key)
 
 
+def _check_custom_trainer(trainer: type, given: dict[str, Any]) -> None:
+    from slp_yolo.engine.arguments import NAMES
+
+    ours = any(cls.__module__.startswith("slp_yolo.") for cls in getattr(trainer, "__mro__", ()))
+    if not ours and (unused := sorted(NAMES & given.keys())):
+        raise ValueError(f"{unused[0]}= needs a trainer derived from slp_yolo.engine.trainer.Trainer.")
+
+
 def _train(stock: Stock, yolo: Any, trainer: type | None = None, **kwargs: Any) -> Any:
     from ultralytics.utils import YAML, checks
 
@@ -91,6 +99,8 @@ def _train(stock: Stock, yolo: Any, trainer: type | None = None, **kwargs: Any) 
         trainer = Trainer
     elif trainer is None:
         kwargs.pop("slp", None)
+    else:
+        _check_custom_trainer(trainer, given)
     return stock(yolo, trainer, **kwargs)
 
 

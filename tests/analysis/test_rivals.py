@@ -114,7 +114,7 @@ def test_a_missing_timm_or_model_is_named(monkeypatch):
     with pytest.raises(ValueError, match="no model called resnet17"):
         timm_model("resnet17")
     monkeypatch.setitem(sys.modules, "timm", None)
-    with pytest.raises(ImportError, match=r"slp-yolo\[timm\]"):
+    with pytest.raises(ImportError, match="`timm` extra"):
         timm_model()
 
 

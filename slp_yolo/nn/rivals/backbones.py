@@ -13,7 +13,7 @@ def timm_features(name: str, **options: Any) -> Any:
     try:
         import timm
     except ImportError:
-        raise ImportError(f'The backbone {name} comes from timm: run `pip install "slp-yolo[timm]"`.') from None
+        raise ImportError(f"The backbone {name} needs the `timm` extra: run `pip install timm`.") from None
     if not timm.is_model(name):
         raise ValueError(f"timm has no model called {name}. `timm.list_models()` lists them.")
     return timm.create_model(name, features_only=True, **options)
