@@ -213,7 +213,7 @@ class Trainer(TrainerSetup):
 
     def _plot_batch(self, images: Tensor, targets: Targets, photos: list[Photo], number: int) -> None:
         image, boxes, classes = (values[targets.valid].cpu() for values in targets[:3])
-        # Two views of a sample are drawn side by side.
+        # The two views of a sample are drawn next to each other.
         order = torch.arange(len(images)).view(self.args.views, -1).T.flatten()
         size = torch.tensor([images.shape[3], images.shape[2]] * 2)
         labels = {"cls": classes, "bboxes": xyxy2xywh(boxes / size), "batch_idx": order.argsort()[image]}
