@@ -53,8 +53,8 @@ class Objective(nn.Module):
         self.detach_aux = False
 
         self.refined = sources(head.i, head.f)  # the layers that the head reads, and the same before attention
-        layers = [model.model[i] for i in self.refined]
-        self.plain = [sources(m.i, m.f)[0] if isinstance(m, Attention) else m.i for m in layers]
+        layers: list[Any] = [model.model[i] for i in self.refined]
+        self.plain = [sources(m.i, m.f)[0] if issubclass(type(m), Attention) else m.i for m in layers]
         self.icc = self._build_icc() if args.icc else None
         self.aux = self._build_aux() if args.aux else None
         self.names = (

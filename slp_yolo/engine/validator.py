@@ -42,6 +42,7 @@ class Validator(DetectionValidator):
     """Scores a checkpoint or an export when called with `model`, and the weight average when called by a trainer."""
 
     dataloader: Any
+    device: Any
     operating_point: OperatingPoint | None = None
     tile = 0
 
