@@ -29,6 +29,8 @@ def train(data: Path, options: argparse.Namespace) -> tuple[float, float, float]
     ticks, memory, start = [], [], time.perf_counter()
 
     def watch(_trainer: Any) -> None:
+        if len(ticks) == 1:
+            os.sync()  # so that writing the new store out is not timed as training
         ticks.append(time.perf_counter())
         status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
         memory.append(int(status["RssAnon"].split()[0]) / 1e6)

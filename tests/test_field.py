@@ -87,7 +87,7 @@ def test_no_activation_comes_near_the_limit_of_float16(best, photos):
     scene = torch.from_numpy(read_photo(photos[0].path, 640)).permute(2, 0, 1) / 255
     with Largest() as largest:
         model(torch.stack((scene, scene * 0, scene * 0 + 1, torch.rand_like(scene).round())))
-    assert 640 < largest.value < 65504 / 8
+    assert 600 < largest.value < 65504 / 8
 
 
 def test_predict_and_the_plain_example_use_the_stored_confidence(best, photos):

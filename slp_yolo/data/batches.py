@@ -92,7 +92,7 @@ class TrainBatches:
         zoom = max(round(wanted / stride), min(2, long_side // stride)) * stride / long_side
         sizes = self.store.sizes[indices] if self.args.rect else np.array([[long_side, long_side]])
         batch = plan(rng, self.store, indices, _covering((sizes * zoom).round(), stride), self.args, mixing, zoom)
-        pixels = [self.store[photo][part] for _, _, photo, part in batch.tiles]
+        pixels = [self.store.part(photo, *part) for _, _, photo, part in batch.tiles]
         if self.device.type == "cuda":  # a copy from pinned memory does not make the host wait
             pixels = [part if part.is_cuda else part.contiguous().pin_memory() for part in pixels]
             batch.inverse, batch.colours = batch.inverse.pin_memory(), batch.colours.pin_memory()

@@ -126,11 +126,19 @@ class PhotoStore:
             pixels.tofile(temporary)
         return np.require(pixels, requirements=["C", "W"])
 
-    def _read(self, index: int) -> np.ndarray:
+    def _read(self, index: int, rows: slice = slice(None)) -> np.ndarray:
         if file := self._files[index]:
+            width, height = self.sizes[index].tolist()
+            top, bottom, _ = rows.indices(height)
             with suppress(OSError, ValueError):
-                return np.fromfile(file, np.uint8).reshape(*self.sizes[index][::-1], 3)
-        return np.require(read_photo(self.photos[index].path, self.long_side), requirements=["C", "W"])
+                pixels = np.fromfile(file, np.uint8, (bottom - top) * width * 3, offset=top * width * 3)
+                return pixels.reshape(bottom - top, width, 3)
+        return np.require(read_photo(self.photos[index].path, self.long_side), requirements=["C", "W"])[rows]
+
+    def part(self, index: int, rows: slice, columns: slice) -> Tensor:
+        """A window of a photo. From disk only its rows are read, which for a mosaic is about half of them."""
+        band = torch.from_numpy(self._read(index, rows)) if self._resident is None else self._resident[index][rows]
+        return band[:, columns]
 
     @property
     def resident(self) -> bool:
@@ -140,4 +148,4 @@ class PhotoStore:
         return len(self.photos)
 
     def __getitem__(self, index: int) -> Tensor:
-        return torch.from_numpy(self._read(index)) if self._resident is None else self._resident[index]
+        return self.part(index, slice(None), slice(None))

@@ -51,9 +51,14 @@ def rows(folder, name):
 def test_val_returns_what_pycocotools_makes_of_its_predictions(trained, monkeypatch):
     data, model = trained
     monkeypatch.setattr("slp_yolo.engine.validator.Validator.eval_json", lambda _self, stats: stats)
+    # The file's five decimals could tie this weak model's scores, and so reorder its detections.
+    monkeypatch.setattr("ultralytics.models.yolo.detect.val.round", lambda value, _digits: value, raising=False)
     metrics = YOLO(model).val(data=data, save_json=True, plots=False, threads=1)
     write_dataset(load_dataset(data, ["val"]), Path("coco"), "coco")
     truth = COCO("coco/annotations/instances_val.json")
+    for box in (annotation["bbox"] for annotation in truth.anns.values()):  # we score against edges at 0.01 px
+        x1, y1, x2, y2 = (round(edge, 2) for edge in (*box[:2], box[0] + box[2], box[1] + box[3]))
+        box[:] = x1, y1, x2 - x1, y2 - y1
     ids = {Path(image["file_name"]).name: number for number, image in truth.imgs.items()}
     found = json.loads((metrics.save_dir / "predictions.json").read_text())
     found = [
