@@ -9,7 +9,8 @@ os.environ.setdefault("YOLO_VERBOSE", "false")
 import cv2
 from ultralytics.utils.torch_utils import get_cpu_info
 
-from slp_yolo.data.dataset import Dataset, Photo
+from slp_yolo.data.dataset import Dataset
+from slp_yolo.data.formats import yolo
 from slp_yolo.data.photos import read_photo
 from slp_yolo.engine.cpu import usable_cores
 
@@ -23,12 +24,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         print(f"| {' | '.join(map(str, row))} |", flush=True)
 
 
-def write_labels(photo: Photo, file: Path) -> None:
-    centred = [((x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1) for x1, y1, x2, y2 in photo.boxes.tolist()]
-    lines = (f"{kind} {' '.join(f'{v:.6f}' for v in box)}\n" for kind, box in zip(photo.classes, centred, strict=True))
-    file.write_text("".join(lines))
-
-
 def scratch_copy(dataset: Dataset, folder: Path, long_side: int | None = None, every: int = 1) -> Path:
     """Train and val in YOLO's layout, for stock Ultralytics, which writes beside photos and over some of them."""
     for split in ("train", "val"):
@@ -40,6 +35,6 @@ def scratch_copy(dataset: Dataset, folder: Path, long_side: int | None = None, e
                 cv2.imwrite(str(target), read_photo(photo.path, long_side)[..., ::-1])
             else:
                 target.with_suffix(photo.path.suffix).write_bytes(photo.path.read_bytes())
-            write_labels(photo, folder / "labels" / split / f"{index}.txt")
+            (folder / "labels" / split / f"{index}.txt").write_text(yolo.text(photo))
     (folder / "data.yaml").write_text(f"train: images/train\nval: images/val\nnames: {dataset.names}\n")
     return folder / "data.yaml"

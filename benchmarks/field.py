@@ -7,10 +7,11 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from common import print_table, write_labels
+from common import print_table
 from ultralytics import YOLO
 
 from slp_yolo.data.dataset import Photo
+from slp_yolo.data.formats import yolo
 from slp_yolo.data.load import load_dataset
 from slp_yolo.data.photos import read_photo
 from slp_yolo.field.count import Counting
@@ -67,7 +68,7 @@ def measure(options: argparse.Namespace, folder: Path) -> Iterator[list[str]]:
         for index in range(len(photos) // 36):
             picture, labels = stitched(photos[36 * index : 36 * index + 36], 6)
             cv2.imwrite(str(folder / "images" / f"{index}.jpg"), picture)
-            write_labels(labels, folder / "labels" / f"{index}.txt")
+            (folder / "labels" / f"{index}.txt").write_text(yolo.text(labels))
         (folder / "data.yaml").write_text(f"train: images\nval: images\nnames: {dataset.names}\n")
         for settings in ({}, {"imgsz": 1920}, {"tile": 700}):  # 700, so that seams do not follow the photos' edges
             box = YOLO(options.checkpoint).val(data=folder / "data.yaml", plots=False, project=folder, **settings).box

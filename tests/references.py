@@ -27,7 +27,7 @@ def disturb(model, seed=0):
             module.momentum, module.usual_momentum = 1.0, module.momentum
     with torch.no_grad():
         channels = next(p for p in model.parameters() if p.ndim == 4)
-        model.train()(torch.rand(4, getattr(model, "test_channels", 3), 128, 128, generator=generator).to(channels))
+        model.train()(torch.rand(4, 3, 128, 128, generator=generator).to(channels))
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = vars(module).pop("usual_momentum")

@@ -109,10 +109,14 @@ class Objective(nn.Module):
             outputs.append(output)
         return outputs, responses
 
+    def autocast(self, device: torch.device) -> torch.autocast:
+        """The run's precision, without the cache of cast weights, which a CUDA graph cannot use."""
+        reduced = self.precision != torch.float32
+        return torch.autocast(device.type, self.precision if reduced else None, reduced, cache_enabled=False)
+
     def network(self, images: Tensor) -> dict[str, Any]:
         """The part that runs at reduced precision."""
-        reduced = self.precision != torch.float32
-        with torch.autocast(images.device.type, self.precision if reduced else None, reduced, cache_enabled=False):
+        with self.autocast(images.device):
             outputs, responses = self._layers(images)
             found = {
                 "head": outputs[-1],

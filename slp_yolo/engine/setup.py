@@ -33,7 +33,7 @@ from slp_yolo.engine.validator import Validator, describe
 RESUMED_WITH = frozenset(
     """
     model data mode task resume device batch workers threads cache graph channels_last save_period save_dir patience
-    time val plots verbose close_mosaic imgsz freeze
+    time val plots verbose close_mosaic imgsz freeze pretrained
     """.split()  # noqa: SIM905
 )
 
@@ -85,7 +85,7 @@ class TrainerSetup(DetectionTrainer):
         changed = [
             name for name, value in given.items() if name not in RESUMED_WITH and value != saved.get(name, value)
         ]
-        if changed := [name for name in changed if name != "pretrained"]:
+        if changed:
             raise ValueError(f"A resumed run keeps its {', '.join(changed)}. To change that, start a new run.")
         return with_recipe(saved | given, {}, 1)  # which also fills in arguments that are newer than the checkpoint
 

@@ -143,15 +143,13 @@ class Trainer(TrainerSetup):
             self._write_results()
             if args.save or self.stop:
                 self.save_model()
-                if any(callback.__module__ != "ultralytics.utils.callbacks.base" for callback in self._on_save()):
+                on_save = self.callbacks.get("on_model_save", [])
+                if any(callback.__module__ != "ultralytics.utils.callbacks.base" for callback in on_save):
                     self.writer.wait()  # the callback will read the file
                 self.run_callbacks("on_model_save")
         self.epoch_time, self.epoch_time_start = time.time() - self.epoch_time_start, time.time()
         self.run_callbacks("on_fit_epoch_end")
         self.stop = self._agreed(self.stop)
-
-    def _on_save(self) -> list[Any]:
-        return self.callbacks.get("on_model_save", [])
 
     def read_results_csv(self) -> dict[str, list[float]]:
         return {name: [row.get(name, 0.0) for row in self.history] for name in (self.history or [{}])[-1]}
@@ -194,7 +192,7 @@ class Trainer(TrainerSetup):
             f"\n{self.epochs_done} epochs completed in {(time.time() - self.train_time_start) / 60:.1f} minutes."
         )
         self._write_results()
-        last_metrics, model = self.metrics, self.best if self.best.exists() else self.last
+        model = self.best if self.best.exists() else self.last
         LOGGER.info(f"\nValidating {model}...")
         validator = self.validator
         validator.device, validator.data = self.device, self.data
@@ -202,7 +200,6 @@ class Trainer(TrainerSetup):
         best_metrics = validator(model=model)
         if self.args.plots:
             self.plot_metrics()
-        self.metrics = last_metrics
         self.save_model(finished=True)
         self.writer.wait()
         self.metrics = {name: value for name, value in best_metrics.items() if name != "fitness"}

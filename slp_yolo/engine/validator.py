@@ -129,9 +129,9 @@ class Validator(DetectionValidator):
         head, totals = model.model[-1], []
 
         def predict(batch: dict[str, Any]) -> Tensor:
-            images, reduced = batch["img"], objective.precision != torch.float32
+            images = batch["img"]
             head.training = True  # only the head's own flag: it then leaves decoding to us, which needs float32
-            with torch.autocast(self.device.type, objective.precision if reduced else None, reduced):
+            with objective.autocast(self.device):
                 raw = model(images)
             head.training = False
             boxes = xywh2xyxy(batch["bboxes"])

@@ -12,8 +12,7 @@ from typing import Any
 from slp_yolo import PICKLED_AS
 from slp_yolo.paths import packaged
 from slp_yolo.plugin import modes
-
-Stock = Callable[..., Any]
+from slp_yolo.plugin.modes import Stock
 
 
 def _wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:

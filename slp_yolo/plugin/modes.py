@@ -94,7 +94,7 @@ def _train(stock: Stock, yolo: Any, trainer: type | None = None, **kwargs: Any) 
     if trainer is None and _uses_engine(yolo, given, "train"):
         from slp_yolo.engine.trainer import Trainer
 
-        if resume is True and "resume" in kwargs and kwargs["resume"] is True:
+        if kwargs.get("resume") is True:
             raise ValueError("resume=True continues the run whose last.pt is given as the model: pass model=last.pt.")
         trainer = Trainer
     elif trainer is None:
