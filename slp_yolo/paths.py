@@ -11,9 +11,9 @@ CFG = _PACKAGE / "cfg" if (_PACKAGE / "cfg").is_dir() else _PACKAGE.parent / "cf
 
 
 def packaged(name: str | Path) -> Path | None:
-    """The shipped YAML with this bare name, unless a local file has the name."""
+    """The shipped YAML or checkpoint with this bare name, unless a local file has the name."""
     name = str(name)
-    if Path(name).name != name or not name.endswith(".yaml") or os.path.exists(name):
+    if Path(name).name != name or not name.endswith((".yaml", ".pt")) or os.path.exists(name):
         return None
     return next((folder / name for folder in sorted(CFG.iterdir()) if (folder / name).is_file()), None)
 

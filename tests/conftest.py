@@ -8,6 +8,8 @@ os.environ.update(
     YOLO_AUTOINSTALL="false",
     YOLO_CONFIG_DIR=_HOME.name,
     SLP_YOLO_CACHE=f"{_HOME.name}/cache",
+    HF_HOME=f"{_HOME.name}/hub",
+    HF_HUB_OFFLINE="1",
     TORCH_HOME=f"{_HOME.name}/torch",
     OMP_NUM_THREADS="1",  # the suite runs one process a core
 )

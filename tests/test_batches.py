@@ -51,7 +51,8 @@ def cache(tmp_path, monkeypatch):
 
 def batches(store, epoch=0, rank=0, ranks=1, **given):
     args = SimpleNamespace(**with_recipe({"batch": 4, **given}, {}, len(store)))
-    return list(TrainBatches(store, args, 32, CPU, rank, ranks).epoch(epoch))
+    made = TrainBatches(store, args, 32, CPU, rank, ranks).epoch(epoch)
+    return [(images, targets, [store.photos[i] for i in plan.photos]) for images, targets, plan in made]
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -20,7 +20,7 @@ from slp_yolo.nn.deploy import rewrite_for_export
 from slp_yolo.nn.deploy.shuffle import FoldedStage
 from slp_yolo.nn.units import LeakyConv
 
-MODELS = ["slpnet", "yolov8n-chili"]
+MODELS = ["slpnet", "slpnet-edge", "yolov8n-chili"]
 
 
 def lively(name):

@@ -11,7 +11,10 @@ from slp_yolo.engine.checkpoint import resume_state
 from slp_yolo.engine.model import SLPModel
 
 
-@pytest.mark.parametrize(("name", "digest"), [("slpnet.yaml", "67ba56459e97"), ("yolov8n-chili.yaml", "cc9005eaaf81")])
+@pytest.mark.parametrize(
+    ("name", "digest"),
+    [("slpnet.yaml", "67ba56459e97"), ("slpnet-edge.yaml", "a4f9b61a46fe"), ("yolov8n-chili.yaml", "cc9005eaaf81")],
+)
 def test_the_classes_and_attributes_in_checkpoints_have_not_changed(name, digest):
     """A checkpoint is a pickle of these. If this fails, released checkpoints need a migration before a new digest."""
     model = SLPModel(name, verbose=False)

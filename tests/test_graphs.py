@@ -100,7 +100,7 @@ def test_muon_matches_pytorchs_on_matrices_and_adamw_elsewhere(shape):
 
 
 @cuda
-@pytest.mark.parametrize("name", ["slpnet.yaml", "yolov8n-chili.yaml"])
+@pytest.mark.parametrize("name", ["slpnet.yaml", "slpnet-edge.yaml", "yolov8n-chili.yaml"])
 def test_a_replayed_step_has_the_eager_steps_losses(name):
     model = SLPModel(name, nc=2, verbose=False).cuda()
     eager, replayed = (new_step(deepcopy(model), graph=graph) for graph in (False, True))
@@ -112,7 +112,7 @@ def test_a_replayed_step_has_the_eager_steps_losses(name):
 
 
 @cuda
-@pytest.mark.parametrize("name", ["slpnet.yaml", "yolov8n-chili.yaml"])
+@pytest.mark.parametrize("name", ["slpnet.yaml", "slpnet-edge.yaml", "yolov8n-chili.yaml"])
 def test_replayed_predictions_equal_eager_ones(name):
     model = YOLO(name)
     disturb(model.model)

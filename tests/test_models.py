@@ -23,7 +23,7 @@ from slp_yolo.nn.deploy import rewrite_for_export
 from slp_yolo.nn.drb import DRB
 from slp_yolo.targets import Targets
 
-MODELS = ["slpnet.yaml", "yolov8n-chili.yaml"]
+MODELS = ["slpnet.yaml", "slpnet-edge.yaml", "yolov8n-chili.yaml"]
 
 
 def count(module):
@@ -163,6 +163,7 @@ SETTINGS = [
     ("slpnet.yaml", {"loss": "nanodet", "aux": True}),
     ("yolov8n-chili.yaml", {"icc": 0.35, "tr": 0.1}),
     ("yolo26n.yaml", {}),
+    ("slpnet-edge.yaml", {}),
 ]
 
 

@@ -129,8 +129,8 @@ from ultralytics.utils import RANK
 
 def empty_rank_1(trainer):
     if int(os.environ["RANK"]) == 1:
-        for photo in trainer.photos["train"]:
-            photo.boxes[:] = 0
+        for rows in trainer.train_loader._fruit.of:
+            rows[:] = 0
 
 def record(trainer):
     weights = dict(trainer.step.objective.named_parameters())

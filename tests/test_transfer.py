@@ -1,10 +1,12 @@
 import pytest
+import timm
 import torch
 from references import disturb
 from safetensors.torch import load_file
 from ultralytics import YOLO
 from ultralytics.nn.tasks import DetectionModel
 
+from slp_yolo.engine.imagenet import load_imagenet
 from slp_yolo.engine.model import SLPModel
 from slp_yolo.engine.transfer import transfer
 
@@ -35,7 +37,7 @@ def test_a_fused_checkpoint_gives_the_same_function():
     torch.testing.assert_close(target.eval()(x)[0], source(x)[0], rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["slpnet.yaml", "yolov8n-chili.yaml"])
+@pytest.mark.parametrize("name", ["slpnet.yaml", "slpnet-edge.yaml", "yolov8n-chili.yaml"])
 def test_another_class_list_keeps_boxes_and_the_classes_in_common(name):
     source, target = disturb(SLPModel(name, nc=2, verbose=False)), SLPModel(name, nc=3, verbose=False)
     source.names, target.names = {0: "green", 1: "red"}, {0: "Red", 1: "yellow", 2: "green"}
@@ -54,3 +56,25 @@ def test_pretrained_reaches_our_model_from_the_coco_peer(shared, scenes, caplog)
     saved = YOLO("peer.pt").model.model
     assert all(same(saved[i], yolo.model.model[j]) for i, j in ((9, 10), (18, 17), (21, 20)))
     assert "Pretrained weights filled" in caplog.text
+
+
+def test_the_edge_backbone_with_published_weights_reproduces_timms(monkeypatch):
+    published = disturb(timm.create_model("mobilenetv4_conv_small", features_only=True).double())
+    published.pretrained_cfg = {"mean": (0.3, 0.4, 0.5), "std": (0.2, 0.25, 0.3)}
+    monkeypatch.setattr(timm, "create_model", lambda *_, **__: published)
+    model = SLPModel("slpnet-edge.yaml", verbose=False).double().eval()
+    assert load_imagenet(model)
+    x, (mean, std) = (
+        torch.rand(1, 3, 64, 96).double(),
+        torch.tensor([*published.pretrained_cfg.values()])[..., None, None],
+    )
+    stem = published.bn1(published.conv_stem((x - mean) / std)).relu()
+    torch.testing.assert_close(
+        model.model[0](x)[..., 1:, 1:], stem[..., 1:, 1:], rtol=1e-5, atol=1e-5
+    )  # off the padding
+    torch.testing.assert_close(model.model[1:13](stem), published.blocks[:4](stem))
+
+
+def test_without_a_network_the_edge_backbone_starts_from_random(caplog):
+    assert not load_imagenet(SLPModel("slpnet-edge.yaml", verbose=False))
+    assert "starts from random" in caplog.text

@@ -25,6 +25,7 @@ from slp_yolo.data.files import walk
 from slp_yolo.engine import runtime
 from slp_yolo.engine.cpu import using_threads
 from slp_yolo.engine.scores import Scores
+from slp_yolo.paths import packaged
 
 TIMED_ROUNDS, WARM_ROUNDS = 20, 3
 Curve = list[tuple[float, float]]  # epoch, value
@@ -69,7 +70,8 @@ class Detector:
     """A checkpoint or an export. It is scored at the size that it was trained for, unless `imgsz` is given."""
 
     def __init__(self, path: Path, imgsz: int | None = None, device: str = "", threads: int | None = None) -> None:
-        if not path.exists():
+        self.file = packaged(path) or path
+        if not self.file.exists():
             raise DataError(Problem(path, "there is no such model", "Give a checkpoint, such as a run's best.pt"))
         try:
             self.yolo = YOLO(path)
@@ -101,7 +103,7 @@ class Detector:
 
     def cost(self, scorer: Scorer) -> Scores:
         """Parameters and GFLOPs of the fused model, by Ultralytics' count, and the file's size."""
-        files = walk(self.path) if self.path.is_dir() else [self.path]
+        files = walk(self.path) if self.path.is_dir() else [self.file]
         size = {"MB": sum(file.stat().st_size for file in files) / 1e6}
         if self.exported:
             return {"Parameters": None, "GFLOPs": None, **size}

@@ -16,6 +16,7 @@ from ultralytics.utils.ops import xyxy2xywh
 
 from slp_yolo.data.augment import GREY, Plan, canvas_side, plan, render
 from slp_yolo.data.dataset import Photo
+from slp_yolo.data.patches import Fruit, window
 from slp_yolo.data.store import PhotoStore
 from slp_yolo.targets import Targets
 
@@ -71,6 +72,7 @@ class TrainBatches:
             ranks,
         )
         self.dataset, self.batch_size = _Listing(store.photos), int(args.batch) // ranks
+        self._fruit = Fruit(store, slanted=args.turn > 0)
         side = canvas_side(store.long_side)
         self._canvas = torch.empty(self.batch_size, side, side, 3, device=device)
 
@@ -91,23 +93,26 @@ class TrainBatches:
         wanted = long_side * (1 + rng.uniform(-1, 1) * self.args.multi_scale)
         zoom = max(round(wanted / stride), min(2, long_side // stride)) * stride / long_side
         sizes = self.store.sizes[indices] if self.args.rect else np.array([[long_side, long_side]])
-        batch = plan(rng, self.store, indices, _covering((sizes * zoom).round(), stride), self.args, mixing, zoom)
-        pixels = [self.store.part(photo, *part) for _, _, photo, part in batch.tiles]
+        # Pasting fades out, or the model would end up expecting more fruit than photos have, and seams around them.
+        paste = self.args.paste * max(1 - epoch / max(self.args.epochs - self.args.close_mosaic, 1), 0)
+        batch = plan(
+            rng, self._fruit, indices, _covering((sizes * zoom).round(), stride), self.args, mixing, zoom, paste
+        )
+        pixels = [self.store.part(tile.photo, *window(tile.part)) for tile in batch.tiles]
         if self.device.type == "cuda":  # a copy from pinned memory does not make the host wait
             pixels = [part if part.is_cuda else part.contiguous().pin_memory() for part in pixels]
             batch.inverse, batch.colours = batch.inverse.pin_memory(), batch.colours.pin_memory()
             batch.targets = Targets(*(tensor.pin_memory() for tensor in batch.targets))
         return batch, pixels
 
-    def epoch(self, epoch: int, mixing: bool = True) -> Iterator[tuple[Tensor, Targets, list[Photo]]]:
-        """Pictures and targets on the device, and the photo that each picture is built around."""
+    def epoch(self, epoch: int, mixing: bool = True) -> Iterator[tuple[Tensor, Targets, Plan]]:
+        """Pictures and targets on the device, and the plan that they were made from."""
         order = self._order(epoch)
         # On a CPU, a thread that only plans would take a core from the network at the wrong moment.
         threads = int(self.device.type != "cpu") if self.store.resident else min(self.store.workers, 4)
         prepared = ahead(lambda step: self._prepare(epoch, step, order[step], mixing), range(len(order)), threads)
-        for indices, (batch, pixels) in zip(order, prepared, strict=True):
-            photos = [self.dataset[index] for index in indices] * self.args.views
-            yield render(batch, pixels, self._canvas), batch.targets.to(self.device), photos
+        for batch, pixels in prepared:
+            yield render(batch, pixels, self._canvas), batch.targets.to(self.device), batch
 
 
 class _Listing(list[Photo]):

@@ -69,6 +69,13 @@ class Arguments:
     transpose: float | None = _argument(
         None, SHARE, "Probability of swapping a picture's axes: 0.5, or 0 with `rect` or with either flip off."
     )
+    turn: float = _argument(0.0, SHARE, "Probability of turning a picture by any angle, with boxes that stay tight.")
+    paste: float = _argument(
+        0.0,
+        ("a number from 0 to 100", _number(0, 100)),
+        "Mean number of fruit pasted into a picture at first. It falls to 0 as the run goes on.",
+    )
+    occlude: float = _argument(0.0, SHARE, "Probability of laying a leaf-shaped piece of background across a fruit.")
     contrast: float | None = _argument(None, SHARE, "Range of the contrast jitter: 0.4 with two views, else 0.")
     ema: float | None = _argument(
         None,

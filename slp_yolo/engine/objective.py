@@ -1,5 +1,6 @@
 """A model together with everything that only training needs: the losses and their trainable parts."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from ultralytics.utils import LOGGER
 
 from slp_yolo.losses.contrast_rivals import BYOL, CONTRASTS
 from slp_yolo.losses.detection import DetectionLoss
+from slp_yolo.losses.distillation import PROBE, Distillation
 from slp_yolo.losses.geometry import Anchors
 from slp_yolo.losses.icc import ICC, RegionContrast
 from slp_yolo.losses.tr import squared_change, tr_loss
@@ -25,13 +27,17 @@ def _floats(head: dict[str, Any]) -> dict[str, Tensor]:
     return {key: head[key].float() for key in ("boxes", "scores")}
 
 
+def _flat(outputs: list[Any]) -> list[Tensor]:
+    return [x for output in outputs for x in (output if isinstance(output, list) else [output])]
+
+
 class Objective(nn.Module):
     """Pictures and targets in, named losses out. The model holds none of this, so no checkpoint of it does."""
 
     one_to_many: Tensor
     average: Any  # the weight average, which the trainer sets
 
-    def __init__(self, model: Any, args: Any, precision: torch.dtype = torch.float32) -> None:
+    def __init__(self, model: Any, args: Any, precision: torch.dtype = torch.float32, teacher: Any = None) -> None:
         super().__init__()
         self.model, self.args, self.precision = model, args, precision
         head = model.model[-1]
@@ -57,19 +63,34 @@ class Objective(nn.Module):
         self.plain = [sources(m.i, m.f)[0] if issubclass(type(m), Attention) else m.i for m in layers]
         self.icc = self._build_icc() if args.icc else None
         self.aux = self._build_aux() if args.aux else None
+        self.distillation = self._build_distillation(teacher) if teacher else None
         self.names = (
             *("box_loss", "cls_loss", "dfl_loss" if head.reg_max > 1 else "l1_loss"),
             *(f"{name}_loss" for name in ("aux", "icc", "tr") if getattr(args, name)),
+            *(["dis_loss"] if teacher else []),
         )
 
-    def _widths(self) -> list[int]:
-        """The channels of each level that the head reads."""
+    def _probe(self) -> list[Any]:
+        """Every layer's output but the head's, for a blank picture."""
         was_training = self.model.training
         with torch.no_grad():
             self.model.eval()
-            outputs, _ = self._layers(next(self.model.parameters()).new_zeros(1, 3, 256, 256), stop=-1)
+            outputs, _ = self._layers(next(self.model.parameters()).new_zeros(1, 3, PROBE, PROBE), stop=-1)
         self.model.train(was_training)
+        return outputs
+
+    def _widths(self) -> list[int]:
+        """The channels of each level that the head reads."""
+        outputs = self._probe()
         return [outputs[i].shape[1] for i in self.plain]
+
+    def _build_distillation(self, teacher: Any) -> Distillation:
+        """A detector teaches the maps that the head reads, and a backbone those that leave the backbone."""
+        outputs, end = self._probe(), len(self.model.yaml["backbone"])
+        leaving = sorted({i for m in self.model.model[end:] for i in sources(m.i, m.f) if 0 <= i < end})
+        self.taught = self.refined if teacher.detects or not leaving else leaving
+        maps = _flat([outputs[i] for i in self.taught])
+        return Distillation([(x.shape[1], PROBE / x.shape[2]) for x in maps], teacher.levels)
 
     def _build_icc(self) -> RegionContrast:
         if missing := [stride for stride in self.args.icc_strides if stride not in self.strides]:
@@ -127,6 +148,8 @@ class Objective(nn.Module):
                 with torch.no_grad():
                     averaged, _ = self._layers(images, -1, self.average)
                 found["averaged"] = [averaged[i] for i in self.plain]
+            if self.distillation is not None:
+                found["answers"] = self.distillation.answers(_flat([outputs[i] for i in self.taught]))
             if self.aux is not None:
                 groups = (self.backbone, self.refined)
                 found["aux"] = self.aux(
@@ -154,7 +177,7 @@ class Objective(nn.Module):
             losses = {name: single[name].lerp(loss, self.one_to_many) for name, loss in losses.items()}
         return losses
 
-    def forward(self, images: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
+    def forward(self, images: Tensor, targets: Targets, lessons: Sequence[Tensor] = ()) -> tuple[Tensor, Tensor]:
         """The weighted terms in the order of `names`, and the spread of TR-Loss's responses, which it can collapse."""
         found = self.network(images)
         losses = self.detection_losses(found["head"], targets, (images.shape[2], images.shape[3]), found.get("aux"))
@@ -172,4 +195,6 @@ class Objective(nn.Module):
             error = ERRORS.get(self.args.tr_kind, squared_change)
             losses["tr_loss"] = self.args.tr * tr_loss(responses, self.strides, targets, places, error)
             spread = responses[0].detach().std((2, 3)).mean()
+        if self.distillation is not None:
+            losses["dis_loss"] = self.args.dis * self.distillation(found["answers"], lessons, targets, images.shape[2])
         return torch.stack([losses[name] for name in self.names]), spread

@@ -15,7 +15,7 @@ HONOURED = frozenset(
     close_mosaic resume amp fraction freeze multi_scale compile channels_last val split plots conf iou max_det nms
     agnostic_nms save_json save_txt save_conf lr0 lrf momentum weight_decay warmup_epochs warmup_momentum
     warmup_bias_lr nbs box cls cls_pw dfl hsv_h hsv_s hsv_v degrees translate scale shear perspective flipud fliplr
-    bgr mosaic mixup erasing
+    bgr mosaic mixup erasing distill_model dis
     """.split()  # noqa: SIM905
 )
 WARMUP_STEPS = 150
@@ -35,6 +35,8 @@ def refuse_unsupported(args: dict[str, Any]) -> None:
         raise ValueError(
             f"batch={args['batch']}: AutoBatch is not supported. Give a whole number of photos, such as 16."
         )
+    if not args["distill_model"] and args["dis"] != DEFAULT_CFG_DICT["dis"]:
+        raise ValueError(f"dis={args['dis']} would do nothing without a teacher: give distill_model=.")
     if args["cache"] not in {"auto", True, "ram", "disk", False}:
         raise ValueError(f"cache={args['cache']} is not valid: use auto, ram, disk or False.")
 

@@ -27,6 +27,7 @@ from slp_yolo.engine.objective import Objective
 from slp_yolo.engine.recipe import refuse_unsupported, with_recipe
 from slp_yolo.engine.start import slow_down, starting_model
 from slp_yolo.engine.step import Step, choose_precision
+from slp_yolo.engine.teachers import load_teacher
 from slp_yolo.engine.validator import Validator, describe
 
 # What may differ when a run is resumed. Anything else would make it another run.
@@ -54,6 +55,8 @@ class TrainerSetup(DetectionTrainer):
     def check_resume(self, overrides: dict[str, Any]) -> None:
         """Settle every argument and read the data. Stock calls this first, before it makes the run's folder."""
         args = vars(self.args)
+        if args["distill_model"] and (teacher := Path(str(args["distill_model"]))).exists():
+            args["distill_model"] = str(teacher.absolute())  # so that the run resumes from any folder
         given = {k: v for k, v in args.items() if k in overrides or v != DEFAULT_CFG_DICT.get(k)}
         self.resume = bool(args["resume"])
         if self.resume:
@@ -163,7 +166,8 @@ class TrainerSetup(DetectionTrainer):
         precision = choose_precision(args.amp, self.device)
         self.amp = precision != torch.float32
         self.layout = torch.contiguous_format if args.channels_last is False else torch.channels_last
-        objective = Objective(self.model, args, precision).to(self.device, memory_format=self.layout)  # type: ignore[call-overload]
+        self.teacher = load_teacher(args.distill_model, self.train_loader.store, self.device, precision)
+        objective = Objective(self.model, args, precision, self.teacher).to(self.device, memory_format=self.layout)  # type: ignore[call-overload]
         self.loss_names = objective.names
         self.ema = ModelEMA(self.model)
         vars(objective)["average"] = self.ema.ema  # readable by losses, but not one of the objective's modules

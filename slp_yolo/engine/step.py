@@ -1,6 +1,7 @@
 """One training step: precision, gradients, the learning rate, the optimizer and the weight average."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -52,8 +53,9 @@ class Step:
             LOGGER.warning("graph=True needs one CUDA device and compile=False, so this run is eager.")
         self.gradients = Replay(self._gradients, args.graph and replayable)
 
-    def _gradients(self, images: Tensor, *targets: Tensor) -> tuple[Tensor, Tensor]:
-        losses, spread = self.module(images, Targets(*targets))
+    def _gradients(self, images: Tensor, *rest: Tensor) -> tuple[Tensor, Tensor]:
+        fields = len(Targets._fields)
+        losses, spread = self.module(images, Targets(*rest[:fields]), rest[fields:])
         self.scaler.scale(losses.sum() * self.scale).backward()
         return losses.detach(), spread
 
@@ -71,9 +73,11 @@ class Step:
             else:
                 group["momentum"] = momentum
 
-    def __call__(self, images: Tensor, targets: Targets, update: bool = True) -> tuple[Tensor, Tensor]:
+    def __call__(
+        self, images: Tensor, targets: Targets, update: bool = True, lessons: Sequence[Tensor] = ()
+    ) -> tuple[Tensor, Tensor]:
         """Add the batch's gradients and, if `update`, apply all that have been added. Returns what `Objective` does."""
-        losses, spread = self.gradients(images, *targets, variant=self.objective.detach_aux)
+        losses, spread = self.gradients(images, *targets, *lessons, variant=self.objective.detach_aux)
         if update:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.parameters, self.args.clip)

@@ -94,13 +94,15 @@ class Trainer(TrainerSetup):
             LOGGER.info(self.progress_string())
         bar = TQDM(self.train_loader.epoch(epoch, mixing), total=steps, disable=None if LEADER else True)
         total, drawn = torch.zeros(len(self.loss_names), device=self.device), 0.0
-        for i, (images, targets, photos) in enumerate(bar):
+        for i, (images, targets, plan) in enumerate(bar):
             self.run_callbacks("on_train_batch_start")
             moment, used = epoch + (i + 1) / steps, self._time_used() if args.time else 0
             self.step.schedule(moment, moment / used if used else self.epochs)
             # Gradients never carry over an epoch's end, where the run may be saved.
             update = (i + 1) % self.step.accumulate == 0 or i + 1 == steps or used >= 1
-            losses, self.spread = self.step(images.contiguous(memory_format=self.layout), targets, update)
+            images = images.contiguous(memory_format=self.layout)
+            lessons = self.teacher.lessons(images, plan) if self.teacher else []
+            losses, self.spread = self.step(images, targets, update, lessons)
             total += losses
             self.loss, self.loss_items = losses.sum(), dict(zip(self.loss_names, losses, strict=True))
             self.tloss = dict(zip(self.loss_names, total / (i + 1), strict=True))
@@ -110,7 +112,7 @@ class Trainer(TrainerSetup):
                 label = f"{f'{epoch + 1}/{self.epochs}':>11}{self._get_memory():>10.3g}G"
                 bar.set_description(label + "".join(f"{number:>11.4g}" for number in numbers))
             if plotted and i < 3:
-                self._plot_batch(images, targets, photos, epoch * steps + i)
+                self._plot_batch(images, targets, [self.photos["train"][k] for k in plan.photos], epoch * steps + i)
             self.run_callbacks("on_train_batch_end")
             if used >= 1 or (self.stop and RANK == -1):  # ranks agree on a callback's stop at the epoch's end
                 self.stop = True
@@ -217,7 +219,7 @@ class Trainer(TrainerSetup):
         plot_images(
             labels,
             (images.cpu()[order] * 255).round(),
-            [str(photos[i].path) for i in order],
+            [str(photos[i % len(photos)].path) for i in order],
             self.save_dir / f"train_batch{number}.jpg",
             on_plot=self.on_plot,
         )

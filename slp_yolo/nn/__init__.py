@@ -3,7 +3,9 @@
 from slp_yolo.nn import rivals
 from slp_yolo.nn.carafe import CARAFE
 from slp_yolo.nn.drb import C2fDRB
+from slp_yolo.nn.edge import SlimDetect, UpSum
 from slp_yolo.nn.ghost_pan import GhostPAN
+from slp_yolo.nn.mobilenet import UIB, ReLUConv
 from slp_yolo.nn.ms_lsam import MSLSAM
 from slp_yolo.nn.nanodet import NanoDetect
 from slp_yolo.nn.seam import SEAM, SEAMDetect
@@ -13,11 +15,15 @@ __all__ = [
     "CARAFE",
     "MSLSAM",
     "SEAM",
+    "UIB",
     "C2fDRB",
     "GhostPAN",
     "NanoDetect",
+    "ReLUConv",
     "SEAMDetect",
     "ShuffleStage",
     "ShuffleStem",
+    "SlimDetect",
+    "UpSum",
     "rivals",
 ]

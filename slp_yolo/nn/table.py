@@ -37,11 +37,17 @@ def build_layers(
     depth, width, widest = _scaling(config)
     widths: dict[int, float] = {}
     stand_ins = []
+    # A backbone in the first row is built at once, for only it knows the widths of its maps.
+    backbone = None
+    if rows[0][2] in BLOCKS and hasattr(BLOCKS[rows[0][2]][0], "map_widths"):
+        backbone = _build(rows[0][2], channels, channels, 1, rows[0][3], config)
     for i, (origin, n, name, args) in enumerate(deepcopy(rows)):
         first = sources(i, origin)[0]
         if name not in BLOCKS:
             if name == "Index" and first in widths:
                 args[0] = widths[first]  # stock does not scale an Index row's width
+            elif name == "Index" and first == 0 and backbone is not None:
+                args[0] = _map_width(backbone, i, args)
             stand_ins.append([origin, n, name, args])
         elif BLOCKS[name][1] in {"width", "repeat"}:
             if not args:
@@ -62,12 +68,22 @@ def build_layers(
         n = max(round(n * depth), 1) if n > 1 else n
         if name in BLOCKS:
             inputs = [outputs[source] for source in sources(i, origin)]
-            layer: Any = _build(name, inputs[0] if isinstance(origin, int) else inputs, outputs[i], n, args, config)
+            c1 = inputs[0] if isinstance(origin, int) else inputs
+            layer: Any = backbone if i == 0 and backbone is not None else _build(name, c1, outputs[i], n, args, config)
             layer.i, layer.f, layer.type, layer.np = i, origin, name, sum(p.numel() for p in layer.parameters())
             layers[i] = layer
         if verbose:
             LOGGER.info(f"{i:>3}{origin!s:>20}{n:>3}{layers[i].np:>10}  {name:<20}{args}")
     return nn.Sequential(*layers), sorted({s for i, row in enumerate(rows) for s in sources(i, row[0]) if s >= 0})
+
+
+def _map_width(backbone: Any, layer: int, args: list[Any]) -> int:
+    widths, index = backbone.map_widths(), args[1] if len(args) > 1 else 0
+    if not -len(widths) <= index < len(widths):
+        raise ValueError(
+            f"Layer {layer}: {backbone.name} has {len(widths)} maps, of widths {widths}, and no map {index}."
+        )
+    return widths[index]
 
 
 def _build(name: str, c1: int | list[int], c2: int, n: int, args: list[Any], config: dict[str, Any]) -> nn.Module:

@@ -39,6 +39,12 @@ def _check_file(stock: Stock, file: Any, *args: Any, **kwargs: Any) -> Any:
     return stock(packaged(str(file)) or file, *args, **kwargs)
 
 
+def _torch_safe_load(stock: Stock, weight: Any, *args: Any, **kwargs: Any) -> Any:
+    shipped = packaged(str(weight))
+    content, file = stock(shipped or weight, *args, **kwargs)
+    return content, str(weight) if shipped else file  # exports go beside this name, so never into the package
+
+
 def _check_dict_alignment(stock: Stock, base: dict, custom: dict, *args: Any, **kwargs: Any) -> None:
     from slp_yolo.engine.arguments import NAMES
 
@@ -67,6 +73,7 @@ def patch(name: str) -> None:
         _wrap(module, "check_dict_alignment", _check_dict_alignment)
     elif name == "ultralytics.nn.tasks":
         _wrap(module, "parse_model", _parse_model)
+        _wrap(module, "torch_safe_load", _torch_safe_load)
     elif name == "ultralytics.engine.model":
         for method, wrapper in modes.WRAPPERS.items():
             _wrap(module.Model, method, wrapper)

@@ -1,7 +1,6 @@
 """The rival blocks and losses against plain loops, timm and torchvision."""
 
 import math
-import sys
 from copy import deepcopy
 
 import pytest
@@ -110,12 +109,9 @@ def test_a_timm_backbone_with_published_weights_reproduces_timms(monkeypatch):
     torch.testing.assert_close(model.model[0](x), expected)
 
 
-def test_a_missing_timm_or_model_is_named(monkeypatch):
+def test_a_missing_model_is_named():
     with pytest.raises(ValueError, match="no model called resnet17"):
         timm_model("resnet17")
-    monkeypatch.setitem(sys.modules, "timm", None)
-    with pytest.raises(ImportError, match="`timm` extra"):
-        timm_model()
 
 
 def eiou_and_siou(a, b):
@@ -217,3 +213,17 @@ def test_byol_and_moco_predict_the_averages_other_view(seed, kind):
             moco = -0.4 * (odds[twin] / sum(odds.values())).log()
             terms.append(moco if kind is MoCo else (query - keys[twin]).square().sum())
     torch.testing.assert_close(found, 0.05 * sum(terms) / len(terms))
+
+
+@pytest.mark.parametrize(
+    "backbone",
+    [["test_resnet"], ["test_convnext"], ["swin_tiny_patch4_window7_224", False, {"strict_img_size": False}]],
+)
+def test_any_timm_backbone_fits_a_yaml_that_does_not_know_its_widths(backbone):
+    rows = [[-1, 1, "TimmBackbone", backbone], *([0, 1, "Index", ["auto", k]] for k in (-2, -1))]
+    head = [[[1, 2], 1, "UpSum", [16]], [[3, 2], 1, "SlimDetect", ["nc"]]]
+    model = SLPModel({"nc": 1, "backbone": rows, "head": head}, verbose=False).eval()
+    assert model.stride.tolist() == [16, 32]
+    assert model(torch.rand(1, 3, 64, 96))[0].shape == (1, 5, 4 * 6 + 2 * 3)
+    with pytest.raises(ValueError, match=r"Layer 1: \w+ has \d maps"):
+        SLPModel({"nc": 1, "backbone": [rows[0], [0, 1, "Index", ["auto", 9]]], "head": []}, verbose=False)

@@ -26,7 +26,7 @@ from slp_yolo.engine.imagenet import load_imagenet
 from slp_yolo.engine.model import SLPModel
 from slp_yolo.engine.recipe import refuse_unsupported, with_recipe
 from slp_yolo.nn.registry import names_our_blocks
-from slp_yolo.paths import replacing
+from slp_yolo.paths import packaged, replacing
 
 # Arguments that the study sets for each run, and those that leave a run's result as it is.
 OWNED = frozenset("model data task mode seed device split project name save_dir exist_ok resume save".split())  # noqa: SIM905
@@ -98,7 +98,7 @@ def _expanded(study: Study, args: dict[str, Any]) -> dict[str, Any]:
 
 def _weights(study: Study, name: str) -> Path:
     try:
-        found = Path(attempt_download_asset(_beside(study, name)))
+        found = packaged(name := _beside(study, name)) or Path(attempt_download_asset(name))
     except OSError:
         found = Path(name)
     if not found.is_file():
@@ -131,6 +131,14 @@ def _start(study: Study, config: dict[str, Any], args: dict[str, Any]) -> tuple[
     return "ImageNet" if args["pretrained"] else "random", args["pretrained"]
 
 
+def _teacher(study: Study, args: dict[str, Any]) -> Any:
+    """Settle `distill_model`. A detector's identity is its content, so that a retrained teacher is a new run."""
+    if not str(args.get("distill_model")).lower().endswith(".pt"):
+        return args.get("distill_model")
+    args["distill_model"] = str(file := _weights(study, args["distill_model"]))
+    return file_digests([file])[str(file)]
+
+
 def _settled(config: dict[str, Any], args: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
     if is_rtdetr(config):  # it has Ultralytics' trainer and recipe
         return DEFAULT_CFG_DICT | {name: value for name, value in args.items() if name not in arguments.NAMES}
@@ -159,13 +167,13 @@ def plan(study: Study, dataset: Dataset, typed: dict[str, Any], split: str, fold
                 config, args = model_and_arguments(study, row.variant, typed)
                 config["nc"] = len(dataset.names)
                 row.start, weights = _start(study, config, args)
+                teacher = _teacher(study, args)
                 row.settled = _settled(config, args, kept)
         except Exception as error:  # a user's layer table can fail in any way
             row.failure = f"{study.file.name}, line {row.variant.line}: {one_line(error)}"
             continue
-        decisive = {name: value for name, value in row.settled.items() if name not in HARMLESS} | {
-            "pretrained": weights
-        }
+        decisive = {name: value for name, value in row.settled.items() if name not in HARMLESS}
+        decisive |= {"pretrained": weights, "distill_model": teacher}
         for seed in range(study.seeds):
             run = folder.absolute() / digest([config, decisive, seed, data, versions])
             row.jobs.append(Job(str(run), config, args | {"seed": seed, "data": str(dataset.source)}, data, split))

@@ -10,10 +10,8 @@ from slp_yolo.nn.registry import block
 
 def timm_features(name: str, **options: Any) -> Any:
     """The timm model with this name, made to return its maps."""
-    try:
-        import timm
-    except ImportError:
-        raise ImportError(f"The backbone {name} needs the `timm` extra: run `pip install timm`.") from None
+    import timm  # slow, and few runs need it
+
     if not timm.is_model(name):
         raise ValueError(f"timm has no model called {name}. `timm.list_models()` lists them.")
     return timm.create_model(name, features_only=True, **options)
@@ -36,10 +34,11 @@ class TimmBackbone(nn.Module):
         self.name, self.body = name, timm_features(name, **options or {})
         for key in ("mean", "std"):
             self.register_buffer(key, torch.tensor(self.body.pretrained_cfg[key]).view(1, 3, 1, 1), persistent=False)
-        self.norms = nn.ModuleList(
-            nn.BatchNorm2d(c) if norm else nn.Identity() for c in self.body.feature_info.channels()
-        )
+        self.norms = nn.ModuleList(nn.BatchNorm2d(c) if norm else nn.Identity() for c in self.map_widths())
         self.norm_settings = [(m.eps, m.momentum) for m in self._batch_norms()]
+
+    def map_widths(self) -> list[int]:
+        return self.body.feature_info.channels()
 
     def _batch_norms(self) -> list[nn.BatchNorm2d]:
         return [m for m in self.body.modules() if isinstance(m, nn.BatchNorm2d)]
@@ -50,7 +49,10 @@ class TimmBackbone(nn.Module):
             norm.eps, norm.momentum = settings
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        return [norm(level) for norm, level in zip(self.norms, self.body((x - self.mean) / self.std), strict=True)]
+        maps = self.body((x - self.mean) / self.std)
+        if getattr(self.body, "output_fmt", None) == "NHWC":  # Swin and its kin
+            maps = [level.permute(0, 3, 1, 2) for level in maps]
+        return [norm(level) for norm, level in zip(self.norms, maps, strict=True)]
 
 
 @block("same")
