@@ -16,11 +16,12 @@ from ultralytics import YOLO
 
 from slp_yolo.data.dataset import Photo
 from slp_yolo.data.load import load_dataset
+from slp_yolo.paths import packaged
 
 EXPORTS = ["onnx", "onnx:16", "onnx:8", "openvino", "openvino:16", "openvino:8", "ncnn", "ncnn:16", "torchscript"]
 
 
-def coco_scores(photos: list[Photo], detections: list[dict]) -> list[str]:
+def coco_scores(photos: list[Photo], items: list[dict]) -> list[str]:
     """mAP and AP50 of the detections in a `predictions.json`."""
     ids = {photo.path.name: index for index, photo in enumerate(photos)}
     boxes = [
@@ -34,7 +35,7 @@ def coco_scores(photos: list[Photo], detections: list[dict]) -> list[str]:
         "categories": [{"id": kind} for kind in {box["category_id"] for box in boxes}],
         "annotations": [box | {"id": number} for number, box in enumerate(boxes, 1)],
     }
-    found = [item | {"image_id": ids[item["file_name"]]} for item in detections if item["file_name"] in ids]
+    found = [item | {"image_id": ids[item["file_name"]]} for item in items if item["file_name"] in ids]
     with redirect_stdout(io.StringIO()):
         truth.createIndex()
         scoring = COCOeval(truth, truth.loadRes(found), "bbox")
@@ -42,16 +43,19 @@ def coco_scores(photos: list[Photo], detections: list[dict]) -> list[str]:
     return [f"{100 * value:.1f}" for value in scoring.stats[:2]]
 
 
+def detections(file: str, data: str, folder: Path, **given: int) -> list[dict]:
+    """On val and test."""
+    settings = {"data": data, "slp": True, "rect": False, "save_json": True, "plots": False, "project": folder}
+    saved = (YOLO(file).val(split=split, **settings, **given).save_dir for split in ("val", "test"))
+    return [item for run in saved for item in json.loads((run / "predictions.json").read_text())]
+
+
 def final_scores(options: argparse.Namespace, folder: Path) -> Iterator[list[str]]:
     splits = load_dataset(options.data, ["val", "test"]).splits
     for file in options.checkpoints:
-        detections = []
-        for split in splits:
-            settings = {"split": split, "rect": False, "save_json": True, "plots": False, "project": folder}
-            saved = YOLO(file).val(data=options.data, slp=True, **settings).save_dir
-            detections += json.loads((saved / "predictions.json").read_text())
+        found = detections(file, options.data, folder)
         groups = (splits["val"] + splits["test"], splits["val"], splits["test"])
-        yield [file, *(score for photos in groups for score in coco_scores(photos, detections))]
+        yield [file, *(score for photos in groups for score in coco_scores(photos, found))]
 
 
 def export_scores(options: argparse.Namespace, folder: Path) -> Iterator[list[str]]:
@@ -59,7 +63,7 @@ def export_scores(options: argparse.Namespace, folder: Path) -> Iterator[list[st
         return 100 * YOLO(file).val(data=options.data, rect=False, plots=False, project=folder).box.map
 
     for file in options.checkpoints:
-        copy = shutil.copy(file, folder / "model.pt")
+        copy = shutil.copy(packaged(file) or file, folder / "model.pt")
         reference = score(copy)
         for kind, _, bits in (name.partition(":") for name in options.exports or EXPORTS):
             exported = score(YOLO(copy).export(format=kind, quantize=int(bits) if bits else None, data=options.data))

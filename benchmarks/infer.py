@@ -22,6 +22,7 @@ from ultralytics.nn.tasks import DetectionModel
 from slp_yolo.data.load import load_dataset
 from slp_yolo.data.photos import read_photo
 from slp_yolo.engine.runtime import hold_to_float32
+from slp_yolo.paths import packaged
 
 
 def interleaved(calls: dict[Any, Callable[[], object]], seconds: float) -> dict[Any, float]:
@@ -47,7 +48,7 @@ def checkpoints(given: list[str], folder: Path) -> dict[str, Path]:
             peer.model = DetectionModel(f"{name}.yaml", nc=2, verbose=False)
             peer.save(folder / f"{name}.pt")
     for name, file in found.items():
-        shutil.copy(file, folder / f"{name}.pt")
+        shutil.copy(packaged(file) or file, folder / f"{name}.pt")
     return {name: folder / f"{name}.pt" for name in dict.fromkeys(("yolov8n", "yolo26n", *found))}
 
 

@@ -28,6 +28,7 @@ RUNS = {
     "yolov8n": "model=yolov8n.yaml slp=True",
     "yolov8n-chili": "model=yolov8n-chili.yaml",
     "slpnet": "model=slpnet.yaml",
+    "slpnet-edge": "model=slpnet-edge.yaml",
 }
 # The `yolo` command; the import is for installs that skip .pth files.
 YOLO_COMMAND = "import slp_yolo; from ultralytics.cfg import entrypoint; entrypoint()"
@@ -37,12 +38,14 @@ ALL_CORES = f"import ultralytics.utils.torch_utils as t; t.NUM_THREADS = {usable
 def measure(options: argparse.Namespace, folder: Path) -> Iterator[list[str]]:
     big = options.megapixels and round((options.megapixels * 1e6 * 4 / 3) ** 0.5)
     data = scratch_copy(drop_leaks(load_dataset(options.data)), folder / "data", big, options.every)
-    shared = f"imgsz={options.imgsz} epochs={options.epochs} batch=16 device={options.device} pretrained=False".split()
+    shared = f"imgsz={options.imgsz} epochs={options.epochs} batch=16 device={options.device}".split()
     isa = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"} if options.avx2 else {}
     seconds: dict[str, float] = {}
     for name in options.runs:
         ours = not name.startswith("stock")
         arguments = [*RUNS[name].split(), *shared, *(["graph=True"] if ours and options.device != "cpu" else [])]
+        arguments += [f"model={options.start}"] if options.start else ["pretrained=False"]
+        arguments += options.ours.split() if ours else []
         code = (ALL_CORES if name == "stock-threads" else "") + YOLO_COMMAND
         command = [sys.executable, "-c", code, "train", *arguments, f"data={data}", f"project={folder}", f"name={name}"]
         # An empty cache each time, so that checking and decoding the photos is timed too.
@@ -66,6 +69,8 @@ if __name__ == "__main__":
     parser.add_argument("--epochs", type=int, default=30)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS), help="give the stock ones first")
+    parser.add_argument("--start", help="a checkpoint that every run fine-tunes, in place of its YAML")
+    parser.add_argument("--ours", default="", help="further arguments for the runs on our engine, in one string")
     parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2, as on a CPU without bfloat16")
     parser.add_argument("--megapixels", type=float, help="enlarge the photos to this size first")
     parser.add_argument("--every", type=int, default=1, help="use every n-th photo")

@@ -33,7 +33,7 @@ def count(
     except (OSError, TypeError, ValueError) as error:  # Ultralytics raises TypeError for a file that is no model
         say(f"Error: {error}", err=True)
         raise typer.Exit(2) from None
-    totals = (f"{sum(c.counts[name] for c in counted if c.counts)} {name}" for name in counting.names.values())
+    totals = (f"{number} {name}" for name, number in counting.total(counted).items())
     say(f"{', '.join(totals)} in {len(counted)} file(s), above confidence {counting.conf:.3g}. Results are in {out}")
     for item in counted:
         if item.error:

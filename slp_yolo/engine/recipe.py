@@ -21,6 +21,10 @@ HONOURED = frozenset(
 WARMUP_STEPS = 150
 
 
+def batches_per_update(nbs: float, batch: float) -> int:
+    return max(round(nbs / batch), 1)
+
+
 def refuse_unsupported(args: dict[str, Any]) -> None:
     """Raise for every argument that training would not honour."""
     arguments.check_values(args)
@@ -64,7 +68,7 @@ def with_recipe(given: dict[str, Any], model: dict[str, Any], photos: int) -> di
     default(cache="auto", deterministic=False, nbs=batch, flipud=0.5, close_mosaic=round(args["epochs"] / 10))
     default(warmup_epochs=round(min(WARMUP_STEPS / steps, args["epochs"] / 5), 4), warmup_bias_lr=0.0)
     # The average looks back over a tenth of the run.
-    updates = steps * args["epochs"] / max(round(args["nbs"] / batch), 1)
+    updates = steps * args["epochs"] / batches_per_update(args["nbs"], batch)
     default(ema=round(min(max(1 - 10 / max(updates, 1), 0.5), 0.9999), 5))
     if adaptive:
         args["optimizer"] = "AdamW" if optimizer == "adamw" else "Muon"

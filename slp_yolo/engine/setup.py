@@ -24,7 +24,7 @@ from slp_yolo.engine.checkpoint import resume_state
 from slp_yolo.engine.cpu_gradients import use_fast_gradients
 from slp_yolo.engine.muon import Muon
 from slp_yolo.engine.objective import Objective
-from slp_yolo.engine.recipe import refuse_unsupported, with_recipe
+from slp_yolo.engine.recipe import batches_per_update, refuse_unsupported, with_recipe
 from slp_yolo.engine.start import slow_down, starting_model
 from slp_yolo.engine.step import Step, choose_precision
 from slp_yolo.engine.teachers import load_teacher
@@ -178,7 +178,7 @@ class TrainerSetup(DetectionTrainer):
             use_fast_gradients(objective)
 
         # As in stock, decay follows the true number of photos per update where nbs is not a multiple of the batch.
-        decay = args.weight_decay * args.batch * max(round(args.nbs / args.batch), 1) / args.nbs
+        decay = args.weight_decay * args.batch * batches_per_update(args.nbs, args.batch) / args.nbs
         if args.optimizer == "Muon":
             graph = args.graph and self.device.type == "cuda"
             self.optimizer = Muon(objective, args.lr0, args.momentum, decay, precision, graph)

@@ -12,6 +12,7 @@ from ultralytics.utils.torch_utils import TORCH_2_13, ModelEMA
 from slp_yolo.engine import cpu
 from slp_yolo.engine.graphs import Replay
 from slp_yolo.engine.objective import Objective
+from slp_yolo.engine.recipe import batches_per_update
 from slp_yolo.targets import Targets
 
 
@@ -34,7 +35,7 @@ class Step:
         self.parameters = [p for p in objective.parameters() if p.requires_grad]
         device = self.parameters[0].device
         self.scaler = torch.amp.GradScaler(device.type, enabled=objective.precision == torch.float16)
-        self.accumulate = max(round(args.nbs / args.batch), 1)
+        self.accumulate = batches_per_update(args.nbs, args.batch)
         # Ultralytics' loss is a sum over the batch and NanoDet's a mean; each paper's SGD rate assumes its own.
         self.scale = 1 if args.loss == "nanodet" else args.batch
         ema.decay = lambda updates: min(args.ema, (1 + updates) / (10 + updates))

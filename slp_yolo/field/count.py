@@ -144,9 +144,11 @@ class Counting:
         counts = self.video(video, copy, path.name)
         return Count(name, "video", counts if video.read else None, video.read, video.fault)
 
+    def total(self, counted: list[Count]) -> dict[str, int]:
+        return {name: sum(item.counts[name] for item in counted if item.counts) for name in self.names.values()}
+
     def _write(self, counted: list[Count], out: Path) -> None:
-        names = list(self._named(Counter()))
-        total = {name: sum(item.counts[name] for item in counted if item.counts) for name in names}
+        names = list(total := self.total(counted))
         content = {"model": str(self.model.model_name), "conf": self.conf, "total": total}
         with replacing(out / "counts.json") as temporary:
             temporary.write_text(json.dumps(content | {"files": list(map(asdict, counted))}, indent=1))
