@@ -117,6 +117,9 @@ def test_an_install_outside_the_checkout_trains_from_the_command_line(scenes, tm
         python, Path(sys.executable).with_name("yolo"), "train", f"model={model}", f"project={tmp_path}", *settings
     )
     assert "icc_loss" in output
+    photo = next((scenes.parent / "images/val").iterdir())
+    predict = ("predict", "model=slpnet-edge-chili.pt", f"source={photo}", "save=False")
+    assert " 416x416 " in run(python, Path(sys.executable).with_name("yolo"), *predict)
     assert YOLO("train/weights/best.pt").ckpt["train_args"]["icc"] == 0.2
 
 
