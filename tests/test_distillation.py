@@ -34,6 +34,10 @@ def hub_model(kind):
         model = transformers.Dinov2Model(transformers.Dinov2Config(**TINY))
     elif kind == "vit":
         model = transformers.ViTModel(transformers.ViTConfig(**TINY, intermediate_size=24))
+    elif kind == "convnext":
+        model = transformers.ConvNextModel(transformers.ConvNextConfig(hidden_sizes=[16] * 4, depths=[1] * 4))
+    elif kind == "swin":
+        model = transformers.SwinModel(transformers.SwinConfig(embed_dim=8, depths=[1], num_heads=[1]))
     elif kind == "resnet":
         model = transformers.ResNetModel(transformers.ResNetConfig(**RESNET))
     else:
@@ -95,7 +99,7 @@ def test_any_detector_teaches_whatever_its_levels_and_head(scenes, student, teac
     assert weights(run.trainer.last).keys() == YOLO(f"{student}.yaml").model.state_dict().keys()
 
 
-@pytest.mark.parametrize("kind", ["dinov2", "vit", "resnet", "detr"])
+@pytest.mark.parametrize("kind", ["dinov2", "vit", "resnet", "convnext", "detr"])
 def test_a_hub_model_is_asked_once_for_each_photo(scenes, kind, monkeypatch):
     photos = load_dataset(scenes).split("train")[:2]
     first = foundation.photo_features(hub_model(kind), photos, CPU, torch.float32)
@@ -143,6 +147,8 @@ def test_what_cannot_teach_is_named(scenes, monkeypatch):
     for teacher, message in (("empty", "neither a .pt file nor"), (detector("yolov8n-cls"), "is no detector")):
         with pytest.raises(ValueError, match=message):
             train(scenes, distill_model=teacher)
+    with pytest.raises(ValueError, match="swin is no ViT, DETR or convolutional"):
+        train(scenes, distill_model=hub_model("swin"))
     with pytest.raises(ValueError, match="dis=2 would do nothing"):
         train(scenes, dis=2)
     monkeypatch.setitem(sys.modules, "transformers", None)

@@ -36,7 +36,8 @@ def _backbone(name: str, device: torch.device, precision: torch.dtype) -> Callab
             f"distill_model={name} is neither a .pt file nor a vision model that the hub or a folder holds: {error}"
         ) from None
     model = model.to(device).eval()
-    patch = getattr(model.config, "patch_size", None)
+    staged = hasattr(model.config, "depths")  # ConvNeXt has a patch size too, but maps instead of tokens
+    patch = None if staged else getattr(model.config, "patch_size", None)
     mean, std = (torch.tensor(v, device=device).view(3, 1, 1) for v in (processor.image_mean, processor.image_std))
 
     @torch.no_grad()
@@ -45,8 +46,11 @@ def _backbone(name: str, device: torch.device, precision: torch.dtype) -> Callab
         pixels = torch.tensor(read_photo(photo.path, CELLS * cell), device=device).permute(2, 0, 1)[None] / 255
         h, w = (max(round(side / cell), 1) for side in pixels.shape[2:])
         x = (F.interpolate(pixels, (h * cell, w * cell), mode="bilinear") - mean) / std
-        with torch.autocast(device.type, torch.bfloat16, precision == torch.bfloat16):
-            return _last_map(model, x, bool(patch), (h, w)).float()
+        try:
+            with torch.autocast(device.type, torch.bfloat16, precision == torch.bfloat16):
+                return _last_map(model, x, bool(patch), (h, w)).float()
+        except (AttributeError, TypeError, ValueError) as error:
+            raise ValueError(f"distill_model={name} is no ViT, DETR or convolutional backbone: {error}") from error
 
     return features
 
@@ -58,7 +62,8 @@ def _last_map(model: Any, x: Tensor, tokens: bool, grid: tuple[int, int]) -> Ten
         maps = [level for level, _ in model.backbone(x, torch.ones_like(x[:, 0]))]
     else:
         maps = model(x, output_hidden_states=True).hidden_states
-    return min(reversed(maps), key=lambda level: abs(level.shape[2] - grid[0]))[0].permute(1, 2, 0)
+    planar = [level[0] for level in reversed(maps) if level.ndim == 4]
+    return min(planar, key=lambda level: abs(level.shape[1] - grid[0])).permute(1, 2, 0)
 
 
 def main_directions(maps: Sequence[Tensor], photos: Sequence[Photo]) -> tuple[Tensor, Tensor]:
