@@ -27,8 +27,9 @@ def point(text: str) -> Point:
 
 def latencies(points: list[Point], photo: object, runtime: str, folder: Path) -> dict[Point, float]:
     calls = {}
-    for label, file, size in points:
-        exported = YOLO(shutil.copy(packaged(file) or file, folder / "model.pt")).export(format=runtime, imgsz=size)
+    for index, (label, file, size) in enumerate(points):
+        copy = shutil.copy(packaged(file) or file, folder / f"{index}.pt")  # OpenVINO keeps reading its files
+        exported = YOLO(copy).export(format=runtime, imgsz=size)
         calls[label, file, size] = runners(exported, [photo])[0]
     return interleaved(calls, 1.0)
 
@@ -58,7 +59,7 @@ def draw(lines: dict[str, list[tuple[float, float, int]]], marks: dict[str, floa
     axes.margins(0.1)
     axes.set_xlim(left=0)
     axes.grid(alpha=0.3)
-    axes.legend(loc="lower right", fontsize=8, framealpha=1)
+    axes.legend(loc="lower left", fontsize=8, framealpha=1)
     figure.savefig(out, metadata={"Date": None} if out.suffix == ".svg" else None)
 
 
