@@ -23,6 +23,12 @@ from slp_yolo.targets import Targets
 AUX_DETACH_EPOCH = 10
 
 
+def autocast(device: torch.device, precision: torch.dtype) -> torch.autocast:
+    """A run's precision, without the cache of cast weights, which a CUDA graph cannot use."""
+    reduced = precision != torch.float32
+    return torch.autocast(device.type, precision if reduced else None, reduced, cache_enabled=False)
+
+
 def _floats(head: dict[str, Any]) -> dict[str, Tensor]:
     return {key: head[key].float() for key in ("boxes", "scores")}
 
@@ -130,14 +136,9 @@ class Objective(nn.Module):
             outputs.append(output)
         return outputs, responses
 
-    def autocast(self, device: torch.device) -> torch.autocast:
-        """The run's precision, without the cache of cast weights, which a CUDA graph cannot use."""
-        reduced = self.precision != torch.float32
-        return torch.autocast(device.type, self.precision if reduced else None, reduced, cache_enabled=False)
-
     def network(self, images: Tensor) -> dict[str, Any]:
         """The part that runs at reduced precision."""
-        with self.autocast(images.device):
+        with autocast(images.device, self.precision):
             outputs, responses = self._layers(images)
             found = {
                 "head": outputs[-1],

@@ -12,7 +12,9 @@ from ultralytics.nn.tasks import load_checkpoint
 from slp_yolo.data.augment import Plan, origins
 from slp_yolo.data.store import PhotoStore
 from slp_yolo.engine.foundation import DIMENSIONS, photo_features
+from slp_yolo.engine.objective import autocast
 from slp_yolo.losses.distillation import PROBE, Level, resized
+from slp_yolo.nn.registry import in_place_of
 
 
 class Detector:
@@ -25,8 +27,7 @@ class Detector:
         head = model.model[-1]
         if not isinstance(head.f, list):
             raise ValueError(f"distill_model={path} is no detector: its last layer reads one map, not a list of them.")
-        model.model[-1] = torch.nn.Identity()  # which hands back the list
-        vars(model.model[-1]).update(i=head.i, f=head.f, type=head.type)
+        model.model[-1] = in_place_of(head, torch.nn.Identity())  # which hands back the list
         self.model, self.precision = model.to(device, memory_format=torch.channels_last), precision
         maps = self._maps(torch.zeros(1, 3, PROBE, PROBE, device=device))
         self.levels: list[Level] = [(x.shape[1], PROBE / x.shape[2]) for x in maps]
@@ -35,8 +36,7 @@ class Detector:
     def _maps(self, images: Tensor) -> list[Tensor]:
         step = int(self.model.stride.max())
         images = resized(images, [-(-side // step) * step for side in images.shape[2:]])  # its levels may be coarser
-        reduced = self.precision != torch.float32
-        with torch.autocast(images.device.type, self.precision if reduced else None, reduced):
+        with autocast(images.device, self.precision):
             return self.model._predict_once(images)  # the plain pass through the layers, for an RT-DETR too
 
     def lessons(self, images: Tensor, plan: Plan) -> list[Tensor]:

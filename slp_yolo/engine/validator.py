@@ -24,6 +24,7 @@ from slp_yolo.data.photos import read_photo
 from slp_yolo.data.store import PhotoStore
 from slp_yolo.engine.coco import Matches, Scene
 from slp_yolo.engine.cpu import using_threads
+from slp_yolo.engine.objective import autocast
 from slp_yolo.engine.runtime import hold_to_float32, suppress
 from slp_yolo.engine.scores import at_best_f1, at_confidence, average_precisions, summary
 from slp_yolo.engine.threshold import OperatingPoint, best_f05
@@ -131,7 +132,7 @@ class Validator(DetectionValidator):
         def predict(batch: dict[str, Any]) -> Tensor:
             images = batch["img"]
             head.training = True  # only the head's own flag: it then leaves decoding to us, which needs float32
-            with objective.autocast(self.device):
+            with autocast(self.device, objective.precision):
                 raw = model(images)
             head.training = False
             boxes = xywh2xyxy(batch["bboxes"])
